@@ -1,0 +1,120 @@
+package fetch
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// An aptSource is one repository and suite in the machine's apt sources.
+type aptSource struct {
+	uri, suite, signedBy string
+	components           []string
+}
+
+// debianMirror returns the address of Debian's main archive in the machine's
+// apt sources, or "" if it has none.
+func (a apt) debianMirror() string {
+	if _, err := os.Stat(a.helper); err != nil {
+		return ""
+	}
+	parts, _ := filepath.Glob(filepath.Join(a.etc, "sources.list.d", "*")) // the pattern is valid
+	best, bestRank := "", 0
+	for _, file := range append([]string{filepath.Join(a.etc, "sources.list")}, parts...) {
+		data, err := os.ReadFile(file)
+		if err != nil {
+			continue // apt skips it too
+		}
+		var sources []aptSource
+		switch filepath.Ext(file) {
+		case ".list":
+			sources = parseOneLineSources(string(data))
+		case ".sources":
+			sources = parseStanzaSources(string(data))
+		}
+		for _, s := range sources {
+			if rank := s.debianRank(); rank > bestRank {
+				best, bestRank = s.uri, rank
+			}
+		}
+	}
+	return best
+}
+
+// debianRank says how surely s is Debian's main archive; 0 is "not". A host
+// name cannot tell, as mirrors may be anywhere, and vendors' repositories
+// borrow Debian's suite names. They bring their own keys, though.
+func (s aptSource) debianRank() int {
+	side := func(name string) bool { return strings.Contains(s.suite+" "+path.Base(s.uri), name) }
+	if !slices.Contains(s.components, "main") || strings.HasPrefix(s.uri, "cdrom:") ||
+		side("security") || side("/updates") || side("-debug") || side("-ports") {
+		return 0
+	}
+	if s.signedBy != "" {
+		if strings.Contains(s.signedBy, "debian-archive-") {
+			return 4
+		}
+		return 0
+	}
+	rank := 0
+	release, _, _ := strings.Cut(s.suite, "-")
+	if slices.Contains([]string{"buster", "bullseye", "bookworm", "trixie", "forky", "duke", "sid"}, release) {
+		rank += 2
+	}
+	if strings.HasPrefix(path.Base(s.uri), "debian") {
+		rank++
+	}
+	return rank
+}
+
+// parseOneLineSources reads lines of the form "deb [OPTIONS] URI SUITE COMPONENT...".
+func parseOneLineSources(text string) []aptSource {
+	var sources []aptSource
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(line, "#")
+		words := strings.Fields(line)
+		if len(words) < 2 || words[0] != "deb" {
+			continue
+		}
+		var s aptSource
+		rest := strings.Join(words[1:], " ")
+		if rest[0] == '[' {
+			var options string
+			options, rest, _ = strings.Cut(rest, "]")
+			_, s.signedBy, _ = strings.Cut(options, "signed-by=")
+		}
+		if words = strings.Fields(rest); len(words) >= 2 {
+			s.uri, s.suite, s.components = words[0], words[1], words[2:]
+			sources = append(sources, s)
+		}
+	}
+	return sources
+}
+
+// parseStanzaSources reads the deb822 form of sources.list(5).
+func parseStanzaSources(text string) []aptSource {
+	var sources []aptSource
+	fields, key := map[string][]string{}, ""
+	for line := range strings.Lines(text + "\n\n") {
+		switch {
+		case line[0] == '#':
+		case strings.TrimSpace(line) == "":
+			enabled := !slices.Contains(fields["enabled"], "no") && slices.Contains(fields["types"], "deb")
+			if enabled && len(fields["uris"]) > 0 {
+				for _, suite := range fields["suites"] {
+					sources = append(sources, aptSource{fields["uris"][0], suite, strings.Join(fields["signed-by"], " "), fields["components"]})
+				}
+			}
+			clear(fields)
+		case line[0] == ' ' || line[0] == '\t':
+			fields[key] = append(fields[key], strings.Fields(line)...)
+		default:
+			name, value, _ := strings.Cut(line, ":")
+			key = strings.ToLower(name)
+			fields[key] = strings.Fields(value)
+		}
+	}
+	return sources
+}

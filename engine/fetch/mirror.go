@@ -1,0 +1,126 @@
+package fetch
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+)
+
+// SnapshotLayout is the time layout of Request.Snapshot.
+const SnapshotLayout = "20060102T150405Z"
+
+const (
+	debian         = "debian"
+	debianSnapshot = "debian-snapshot"
+
+	// Plain HTTP, as in apt: pins and signatures vouch for the bytes, and a
+	// minimal container has no CA certificates.
+	publicDebian   = "http://ftp.debian.org/debian"
+	publicSnapshot = "http://snapshot.debian.org/archive/debian"
+)
+
+type transport int
+
+const (
+	viaHTTP transport = iota
+	viaFile
+	viaApt
+)
+
+// A source is one concrete address of a file, and how it has answered.
+type source struct {
+	url        string
+	via        transport
+	lastResort bool   // tried only once another source says it lacks the file
+	err        error  // of the last attempt
+	wrong      string // the checksum of the last wrong file that it sent
+	dead       bool
+}
+
+func newSource(u *url.URL) *source {
+	if u.Scheme == "file" {
+		return &source{url: u.String(), via: viaFile}
+	}
+	return &source{url: u.String(), via: viaHTTP}
+}
+
+// resolve turns a request's addresses into the sources to try, in order.
+func (c *Client) resolve(req Request) ([]*source, error) {
+	var sources, snapshots []*source
+	var unset error
+	for _, address := range req.URLs {
+		u, err := parseURL(address)
+		if err != nil {
+			return nil, err
+		}
+		if u.Scheme != "mirror" {
+			sources = append(sources, newSource(u))
+			continue
+		}
+		found, err := c.mirrorSources(u.Host, u.EscapedPath())
+		if err != nil {
+			return nil, err
+		}
+		if len(found) == 0 {
+			unset = fmt.Errorf("download %s: no mirror %q is configured: set %s to its URL", Redact(address), u.Host, mirrorVariable(u.Host))
+		}
+		sources = append(sources, found...)
+		if u.Host == debian && req.Snapshot != "" {
+			if found, err = c.mirrorSources(debianSnapshot, req.Snapshot+u.EscapedPath()); err != nil {
+				return nil, err
+			}
+			snapshots = append(snapshots, found...)
+		}
+	}
+	if len(sources) == 0 {
+		if unset == nil {
+			unset = errors.New("download: no address")
+		}
+		return nil, unset
+	}
+	for _, s := range snapshots {
+		s.lastResort = true
+	}
+	return append(sources, snapshots...), nil
+}
+
+// mirrorSources returns the places where the named mirror has path.
+func (c *Client) mirrorSources(name, path string) ([]*source, error) {
+	bases := strings.Fields(os.Getenv(mirrorVariable(name)))
+	if len(bases) == 0 && c.opts.Mirror != nil {
+		var err error
+		if bases, err = c.opts.Mirror(name); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case len(bases) > 0:
+	case name == debianSnapshot:
+		bases = []string{publicSnapshot}
+	case name == debian && c.aptBase() == "":
+		bases = []string{publicDebian}
+	case name == debian && strings.HasPrefix(c.aptBase(), "file:"):
+		bases = []string{c.aptBase()}
+	case name == debian:
+		return []*source{{url: Join(c.aptBase(), path), via: viaApt}}, nil
+	}
+	var sources []*source
+	for _, base := range bases {
+		u, err := parseURL(Join(base, path))
+		if err != nil {
+			return nil, fmt.Errorf("mirror %s: %w", name, err)
+		}
+		if u.Scheme == "mirror" {
+			return nil, fmt.Errorf("mirror %s: %s is itself a mirror", name, Redact(base))
+		}
+		sources = append(sources, newSource(u))
+	}
+	return sources, nil
+}
+
+// mirrorVariable returns the environment variable that sets a mirror.
+func mirrorVariable(name string) string {
+	return "FORGE_MIRROR_" + strings.NewReplacer("-", "_", ".", "_").Replace(strings.ToUpper(name))
+}

@@ -1,0 +1,157 @@
+package fetch
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+)
+
+// copyBuffer is small enough for a piece to stay in the CPU's cache between
+// being read, hashed and written.
+const copyBuffer = 256 << 10
+
+// A partial is a file being downloaded, with the hash of what it holds so far.
+type partial struct {
+	req     Request
+	path    string
+	file    *os.File
+	hash    hash.Hash
+	size    int64
+	total   int64 // the announced length, or 0
+	resumed bool  // some of the bytes are older than the current attempt
+}
+
+func openPartial(path string, req Request) (*partial, error) {
+	p := &partial{req: req, path: path, hash: sha256.New()}
+	return p, p.load()
+}
+
+// load opens the file and hashes what is already in it.
+func (p *partial) load() error {
+	f, err := os.OpenFile(p.path, os.O_RDWR|os.O_CREATE, 0o644)
+	if err != nil {
+		return &writeError{err}
+	}
+	p.hash.Reset()
+	if p.size, err = io.Copy(p.hash, f); err != nil {
+		f.Close()
+		return &writeError{err}
+	}
+	p.file = f
+	return nil
+}
+
+// replace makes the file at path, which is on the same disk, the download.
+func (p *partial) replace(path string) error {
+	if err := errors.Join(p.file.Close(), os.Rename(path, p.path)); err != nil {
+		return &writeError{err}
+	}
+	p.resumed = false
+	if err := p.load(); err != nil {
+		return err
+	}
+	return p.checkSize(p.size)
+}
+
+func (p *partial) reset() error {
+	// ext4 flushes a truncated file when it is closed, so spare the usual case.
+	if p.size > 0 {
+		if err := p.file.Truncate(0); err != nil {
+			return &writeError{err}
+		}
+	}
+	p.hash.Reset()
+	p.size, p.total, p.resumed = 0, 0, false
+	return nil
+}
+
+func (p *partial) checkSize(size int64) error {
+	if p.req.MaxSize > 0 && size > p.req.MaxSize {
+		return &finalError{fmt.Errorf("the file is longer than %d bytes", p.req.MaxSize)}
+	}
+	return nil
+}
+
+func (p *partial) report(done int64) {
+	if p.req.Progress != nil {
+		p.req.Progress(done, p.total)
+	}
+}
+
+// fill appends r to the file, calling alive each time that bytes arrive.
+func (p *partial) fill(ctx context.Context, r io.Reader, alive func()) error {
+	buf := make([]byte, copyBuffer)
+	for ctx.Err() == nil {
+		n, readErr := r.Read(buf)
+		if err := p.checkSize(p.size + int64(n)); err != nil {
+			return errors.Join(err, p.reset())
+		}
+		if _, err := p.file.WriteAt(buf[:n], p.size); err != nil {
+			return &writeError{err}
+		}
+		p.hash.Write(buf[:n])
+		p.size += int64(n)
+		p.report(p.size)
+		alive()
+		if readErr == io.EOF {
+			return nil
+		} else if readErr != nil {
+			return readErr
+		}
+	}
+	return ctx.Err()
+}
+
+func (p *partial) result() Result {
+	r := Result{Size: p.size}
+	p.hash.Sum(r.SHA256[:0])
+	return r
+}
+
+func (p *partial) finish() (Result, error) {
+	err := p.file.Close()
+	p.file = nil
+	return p.result(), err
+}
+
+// close ends a download that did not finish.
+func (p *partial) close() {
+	if p.file == nil {
+		return
+	}
+	p.file.Close()
+	if p.size == 0 || p.req.SHA256 == "" {
+		os.Remove(p.path)
+	}
+}
+
+// copyFile fills out from a file:// address.
+func copyFile(ctx context.Context, address string, out *partial) error {
+	u, err := url.Parse(address)
+	if err != nil {
+		return &finalError{err}
+	}
+	// Checked before opening, since opening a named pipe would block.
+	info, err := os.Stat(u.Path)
+	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
+		return &finalError{pathErr.Err}
+	} else if !info.Mode().IsRegular() {
+		return &finalError{errors.New("not a regular file")}
+	}
+	f, err := os.Open(u.Path)
+	if err != nil {
+		return &finalError{err}
+	}
+	defer f.Close()
+	if err := out.reset(); err != nil {
+		return err
+	}
+	out.total = info.Size()
+	return out.fill(ctx, f, func() {})
+}
