@@ -1,0 +1,243 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A confinedSite is a worker's own namespaces.
+//
+// Two mounts lie beneath /proc, where only descriptors opened beforehand reach
+// them: the host's root, from which inputs are mounted, and the stage, a
+// writable view of the memory file system that commands see read-only at Base.
+// A file under WorkDir is written to the stage too, and its top-level folder
+// is then mounted into the working folder, which is on disk.
+type confinedSite struct {
+	host    int
+	scratch string
+	stage   fileWriter
+	mounted []string // the current command's mounts that lie in no other of them
+	lastPID *os.File
+	traces  *traces
+}
+
+func newConfinedSite(s *setup) (*confinedSite, error) {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return nil, pathError("mount", "/", err)
+	}
+	root := filepath.Join(s.Scratch, "root")
+	stage, host := root+"/proc/stage", root+"/proc/host"
+	c := &confinedSite{scratch: s.Scratch}
+	openDir := func(fd *int, path string) (err error) {
+		*fd, err = unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		return pathError("open", path, err)
+	}
+	for _, step := range []func() error{
+		func() error { return os.Mkdir(root, 0o755) },
+		func() error { return mountRoot(root, s) },
+		func() error { return mountDevices(root + "/dev") },
+		func() error { return mountMemory(root+"/proc", 0o700) },
+		func() error { return errors.Join(os.Mkdir(stage, 0o755), os.Mkdir(host, 0o755)) },
+		func() error { return mountMemory(stage, 0o755) },
+		func() error { return bind(unix.AT_FDCWD, stage, root+Base, false) },
+		func() error { return errors.Join(openDir(&c.stage.at, stage), openDir(&c.host, "/")) },
+		func() error { return c.stageForGood(s.Root.Files) },
+		func() error { return pathError("pivot_root", root, unix.PivotRoot(root, host)) },
+		func() error { return os.Chdir("/") },
+		c.mountProc,
+		setIdentity,
+		limitChildren,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	c.traces, err = watchTraces(c.host, s.Scratch)
+	return c, err
+}
+
+// stageForGood writes files that stay for all commands.
+func (c *confinedSite) stageForGood(files []File) error {
+	for _, f := range append([]File{{Path: WorkDir, Mode: fs.ModeDir | 0o755}}, files...) {
+		if err := c.stageFile(f); err != nil {
+			return err
+		}
+	}
+	err := c.stage.setTimes(0)
+	c.stage.made = nil
+	return err
+}
+
+func (c *confinedSite) stageFile(f File) error {
+	path, ok := strings.CutPrefix(f.Path, Base+"/")
+	if !ok {
+		return fmt.Errorf("create %s: not under %s", f.Path, Base)
+	}
+	f.Path = path
+	return c.stage.write(f)
+}
+
+func (c *confinedSite) mountProc() error {
+	if err := mount("proc", "/proc", ""); err != nil {
+		return err
+	}
+	// A kernel without this file just goes on counting.
+	c.lastPID, _ = os.OpenFile("/proc/sys/kernel/ns_last_pid", os.O_WRONLY, 0)
+	// These obey the host's root even when it has no capabilities. A nested
+	// sandbox may still mount its own /proc, since the host's is uncovered.
+	for _, path := range []string{"/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"} {
+		if err := bind(unix.AT_FDCWD, path, path, false); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// setIdentity names the machine, brings its loopback up and cuts the worker's
+// remaining ties to its caller.
+func setIdentity() error {
+	sock, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(sock)
+	loopback, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	loopback.SetUint16(unix.IFF_UP)
+	// Where keyrings are denied to us, they are denied to commands too.
+	_, _ = unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
+	return errors.Join(
+		os.NewSyscallError("bring up loopback", unix.IoctlIfreq(sock, unix.SIOCSIFFLAGS, loopback)),
+		os.NewSyscallError("sethostname", unix.Sethostname([]byte(Hostname))),
+		os.NewSyscallError("setdomainname", unix.Setdomainname([]byte("(none)"))),
+		os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)),
+	)
+}
+
+// openHost opens a path of the host, whose links resolve as they do there.
+func openHost(host int, path string, flags uint64) (int, error) {
+	for {
+		fd, err := unix.Openat2(host, path, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+		if err != unix.EAGAIN { // a rename or mount somewhere raced with ".."
+			return fd, pathError("open", path, err)
+		}
+	}
+}
+
+func (c *confinedSite) enter(r *request) error {
+	mounts := r.Mounts
+	slices.SortStableFunc(mounts, func(a, b Mount) int { return strings.Compare(a.Target, b.Target) })
+	work := Mount{filepath.Join(c.scratch, "work"), WorkDir, true}
+	if i := slices.IndexFunc(mounts, func(m Mount) bool { return m.Target == WorkDir }); i >= 0 {
+		work = mounts[i]
+		mounts = slices.Delete(mounts, i, i+1)
+	}
+	for _, f := range r.Files {
+		if err := c.stageFile(f); err != nil {
+			return err
+		}
+	}
+	var sources []int
+	for _, m := range append([]Mount{work}, mounts...) {
+		fd, err := openHost(c.host, m.Source, unix.O_PATH)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		sources = append(sources, fd)
+		if err := c.stageMountPoint(fd, m.Target); err != nil {
+			return err
+		}
+	}
+	if err := c.stage.setTimes(r.Time); err != nil {
+		return err
+	}
+	if err := c.mount(sources[0], work); err != nil {
+		return err
+	}
+	if err := c.showStagedWork(r.Time); err != nil {
+		return err
+	}
+	for i, m := range mounts {
+		if err := c.mount(sources[i+1], m); err != nil {
+			return err
+		}
+	}
+	// Every command gets the same process id, above those of our threads.
+	_, _ = c.lastPID.WriteAt([]byte("99"), 0)
+	return nil
+}
+
+func (c *confinedSite) stageMountPoint(source int, target string) error {
+	if !within(target, Base) {
+		return nil
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(source, &stat); err != nil {
+		return pathError("stat", target, err)
+	}
+	point := File{Path: target, Mode: 0o755}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		point.Mode |= fs.ModeDir
+	}
+	return c.stageFile(point)
+}
+
+func (c *confinedSite) mount(source int, m Mount) error {
+	if err := bind(source, "", m.Target, m.Writable); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(c.mounted, func(dir string) bool { return within(m.Target, dir) }) {
+		c.mounted = append(c.mounted, m.Target)
+	}
+	return nil
+}
+
+// showStagedWork mounts each top-level entry of the staged working folder into
+// the real one. Links cannot be mounted, and are copied.
+func (c *confinedSite) showStagedWork(time int64) error {
+	points := fileWriter{at: unix.AT_FDCWD}
+	for _, f := range c.stage.made {
+		staged := f.Path
+		if f.Path = Base + "/" + staged; filepath.Dir(f.Path) != WorkDir {
+			continue
+		}
+		if f.Mode.Type() == fs.ModeSymlink {
+			if err := points.write(f); err != nil {
+				return err
+			}
+			continue
+		}
+		f.Data = ""
+		if err := points.create(f); err != nil && err != unix.EEXIST {
+			return pathError("create", f.Path, err)
+		}
+		if err := bind(c.stage.at, staged, f.Path, false); err != nil {
+			return err
+		}
+	}
+	return points.setTimes(time)
+}
+
+// kill reaches every other process of the namespace, if there is one.
+func (c *confinedSite) kill() { _ = unix.Kill(-1, unix.SIGKILL) }
+
+func (c *confinedSite) leave() error {
+	for _, target := range c.mounted {
+		if err := unix.Unmount(target, unix.MNT_DETACH); err != nil {
+			return err
+		}
+	}
+	c.mounted = c.mounted[:0]
+	return errors.Join(c.stage.undo(), c.traces.clear())
+}

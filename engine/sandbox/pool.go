@@ -1,0 +1,219 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+)
+
+// Options configure a Pool.
+type Options struct {
+	// Dir is a host folder, on disk, in which workers keep scratch folders.
+	Dir string
+	// Hide lists host folders that stay out of sight even when they lie under
+	// a system folder: the workspace and the cache. The home folder always is.
+	Hide []string
+	// Size is the number of idle workers to keep: one per job slot.
+	Size int
+	// Unconfined runs commands without namespaces. Mounts become symbolic
+	// links in a host folder that stands for Base, and paths in the
+	// environment are rewritten to match. Only the host can be the root.
+	Unconfined bool
+}
+
+// A Pool runs commands. It is safe for concurrent use, and sets no limit on it.
+type Pool struct {
+	opts   Options
+	memory memoryWatch
+
+	mu   sync.Mutex
+	idle []*process // least recently used first
+
+	// starting is held from the fork of a worker to its exec.
+	starting sync.RWMutex
+}
+
+// NewPool returns a pool that starts workers when they are first needed. The
+// program must have called Init.
+func NewPool(opts Options) *Pool { return &Pool{opts: opts} }
+
+// Unconfined reports whether commands run without a sandbox.
+func (p *Pool) Unconfined() bool { return p.opts.Unconfined }
+
+// Run runs a command, and returns once it and every process that it started
+// are gone. A command that ran and failed gives an *ExitError.
+func (p *Pool) Run(ctx context.Context, c *Command) error {
+	if len(c.Argv) == 0 {
+		return errors.New("run command: no program given")
+	}
+	if p.opts.Unconfined && (!c.Root.isHost() || c.Root.Superuser) {
+		return errors.New("--no-sandbox cannot run a command that has its own root, which would act on this machine instead")
+	}
+	w, err := p.take(&c.Root)
+	if err != nil {
+		return err
+	}
+	// A worker between fork and exec holds our descriptors. If one of them
+	// wrote a program that this command runs, that would fail with ETXTBSY.
+	p.starting.Lock()
+	p.starting.Unlock() //nolint:staticcheck // a barrier
+
+	if c.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, &ExitError{Timeout: c.Timeout})
+		defer cancel()
+	}
+	kills := p.memory.recent()
+	disarm := context.AfterFunc(ctx, w.hangUp)
+	res, err := w.run(c)
+	if !disarm() {
+		return errors.Join(context.Cause(ctx), w.stop())
+	}
+	if err != nil || c.Root.Writable != "" {
+		err = errors.Join(err, w.stop())
+	} else {
+		p.put(w)
+	}
+	switch {
+	case err != nil:
+		return err
+	case res.Err != "":
+		return errors.New(res.Err)
+	case res.Status != 0:
+		return &ExitError{Status: res.Status, OutOfMemory: p.memory.now() > kills}
+	}
+	return nil
+}
+
+// Close stops the workers and deletes their folders. No command may be running.
+func (p *Pool) Close() error {
+	var errs []error
+	for _, w := range p.idle {
+		w.hangUp() // so that they all wind down at once
+	}
+	for _, w := range p.idle {
+		errs = append(errs, w.stop())
+	}
+	p.idle = nil
+	return errors.Join(errs...)
+}
+
+// take returns a worker that is ready for a command in root.
+func (p *Pool) take(root *Root) (*process, error) {
+	for w := p.takeIdle(root); w != nil; w = p.takeIdle(root) {
+		if _, err := w.receive(); err == nil {
+			return w, nil
+		}
+		// Its last command left something behind, so it has exited.
+		if err := w.stop(); err != nil {
+			return nil, err
+		}
+	}
+	return p.start(root)
+}
+
+func (p *Pool) takeIdle(root *Root) *process {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, w := range slices.Backward(p.idle) {
+		if w.root.equal(root) {
+			p.idle = slices.Delete(p.idle, i, i+1)
+			return w
+		}
+	}
+	return nil
+}
+
+func (p *Pool) put(w *process) {
+	p.mu.Lock()
+	p.idle = append(p.idle, w)
+	var oldest *process
+	if len(p.idle) > max(p.opts.Size, 1) {
+		oldest, p.idle = p.idle[0], p.idle[1:]
+	}
+	p.mu.Unlock()
+	if oldest != nil {
+		_ = oldest.stop() // at worst it leaves a scratch folder
+	}
+}
+
+func (p *Pool) start(root *Root) (*process, error) {
+	if len(root.Layers) > 1 && root.Writable == "" {
+		return nil, errors.New("start the sandbox: a read-only root has only one layer")
+	}
+	if err := os.MkdirAll(p.opts.Dir, 0o777); err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(p.opts.Dir, "sandbox-")
+	if err != nil {
+		return nil, err
+	}
+	s := setup{Root: *root, Scratch: realPath(dir), Unconfined: p.opts.Unconfined}
+	home, _ := os.UserHomeDir()
+	for _, path := range append([]string{home, dir}, p.opts.Hide...) {
+		if path != "" {
+			s.Hide = append(s.Hide, realPath(path))
+		}
+	}
+	p.starting.RLock()
+	w, err := spawn(&s)
+	p.starting.RUnlock()
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(dir))
+	}
+	w.scratch = dir
+	if len(root.Layers) == 0 && root.Writable != "" {
+		w.mountPoints = addMountPoints(root.Writable)
+	}
+	if _, err := w.call(&s); err != nil {
+		return nil, errors.Join(err, w.stop())
+	}
+	return w, nil
+}
+
+// realPath returns the absolute form of path, without links if it exists.
+func realPath(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	return path
+}
+
+// run sends the worker one command and copies its output until it has ended.
+func (w *process) run(c *Command) (reply, error) {
+	r, out, err := outputPipe()
+	if err != nil {
+		return reply{}, err
+	}
+	defer r.Close()
+	files := []*os.File{cmp.Or(c.Stdout, out), out}
+	if c.Stdin != nil {
+		files = append(files, c.Stdin)
+	}
+	err = w.conn.send(&request{
+		Argv: c.Argv, Env: c.Env, Dir: c.Dir, Files: c.Files, Mounts: c.Mounts,
+		Time: max(c.Time.Unix(), 0), Stdin: c.Stdin != nil,
+	}, append(files, c.ExtraFiles...)...)
+	out.Close()
+	if err != nil {
+		return reply{}, fmt.Errorf("reach the sandbox worker: %w", err)
+	}
+	output := c.Output
+	if output == nil {
+		output = io.Discard
+	}
+	// The wrappers keep io.CopyBuffer from allocating a buffer of its own.
+	if _, err := io.CopyBuffer(struct{ io.Writer }{output}, struct{ io.Reader }{r}, w.buffer[:]); err != nil {
+		return reply{}, fmt.Errorf("copy the command's output: %w", err)
+	}
+	return w.receive()
+}

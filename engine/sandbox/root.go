@@ -1,0 +1,223 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ownFolders are the top-level names that the sandbox provides in any root.
+var ownFolders = []string{"dev", "forge", "proc", "tmp"}
+
+// systemFolders are what a command on the host sees of it, besides hostSettings.
+var systemFolders = []string{"/bin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/sbin", "/usr"}
+
+// hostSettings match the parts of /etc that belong to installed tools. The
+// rest holds the machine's identity, secrets and local choices.
+var hostSettings = []string{
+	"alternatives", "debian_version", "dpkg", "fonts", "groff", "ImageMagick-*", "java*", "ld-musl-*", "ld.so.cache",
+	"ld.so.conf*", "magic", "maven", "mime.types", "mke2fs.conf", "os-release", "perl", "protocols", "python*",
+	"services", "ssl/certs", "ssl/openssl.cnf", "texmf", "xml",
+}
+
+// InSystem reports whether every command on the host sees the host's path.
+func InSystem(path string) bool {
+	return slices.ContainsFunc(systemFolders, func(dir string) bool { return within(path, dir) })
+}
+
+// within reports whether path is dir or lies below it.
+func within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/')
+}
+
+// addMountPoints makes those of ownFolders that dir lacks, and returns them.
+func addMountPoints(dir string) (made []string) {
+	for _, name := range ownFolders {
+		// Whatever else goes wrong here, the mount will report.
+		if path := filepath.Join(dir, name); os.Mkdir(path, 0o755) == nil {
+			made = append(made, path)
+		}
+	}
+	return made
+}
+
+// mountRoot builds the root at dir, with TempDir and the mount points for the
+// other ownFolders.
+func mountRoot(dir string, s *setup) error {
+	var err error
+	switch layers := s.Root.Layers; {
+	case s.Root.Writable != "" && len(layers) > 0:
+		err = mountOverlay(dir, s)
+	case s.Root.Writable != "":
+		err = bind(unix.AT_FDCWD, s.Root.Writable, dir, true)
+	default:
+		err = mountMemory(dir, 0o755)
+		addMountPoints(dir)
+	}
+	if err != nil {
+		return err
+	}
+	for _, name := range ownFolders {
+		// A link would take the mount somewhere on the host's side.
+		if info, err := os.Lstat(filepath.Join(dir, name)); err != nil || !info.IsDir() {
+			return fmt.Errorf("prepare the root: /%s is not a folder", name)
+		}
+	}
+	if err := bind(unix.AT_FDCWD, filepath.Join(s.Scratch, "tmp"), dir+TempDir, true); err != nil {
+		return err
+	}
+	switch {
+	case s.Root.Writable != "":
+		return nil
+	case s.Root.isHost():
+		err = showHost(dir, s)
+	default:
+		err = showLayer(dir, s.Root.Layers[0])
+	}
+	if err != nil {
+		return err
+	}
+	return seal(dir)
+}
+
+func mountOverlay(dir string, s *setup) error {
+	skeleton, work := filepath.Join(s.Scratch, "skeleton"), filepath.Join(s.Scratch, "overlay")
+	if err := errors.Join(os.Mkdir(skeleton, 0o755), os.Mkdir(work, 0o755)); err != nil {
+		return err
+	}
+	addMountPoints(skeleton)
+	// Naming the folders by descriptor avoids the commas and colons in paths.
+	var names []string
+	for _, path := range append([]string{s.Root.Writable, work, skeleton}, s.Root.Layers...) {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		names = append(names, fmt.Sprint("/proc/self/fd/", f.Fd()))
+	}
+	slices.Reverse(names[2:])
+	options := fmt.Sprintf("userxattr,volatile,upperdir=%s,workdir=%s,lowerdir=%s", names[0], names[1], strings.Join(names[2:], ":"))
+	if err := unix.Mount("overlay", dir, "overlay", 0, options); err != nil {
+		return fmt.Errorf("mount an overlay on %s: %v; it needs a local file system with extended attributes, "+ //nolint:errorlint // the remedy is not RefusedError's
+			"such as ext4, XFS or Btrfs, and not a container's own overlay", s.Root.Writable, err)
+	}
+	return nil
+}
+
+func showLayer(dir, layer string) error {
+	entries, err := os.ReadDir(layer)
+	for _, e := range entries {
+		if err == nil && !slices.Contains(ownFolders, e.Name()) {
+			err = show(filepath.Join(layer, e.Name()), filepath.Join(dir, e.Name()))
+		}
+	}
+	return err
+}
+
+func showHost(dir string, s *setup) error {
+	shown := map[string]bool{}
+	for _, path := range s.Hide {
+		shown[path] = false
+	}
+	for _, path := range slices.Concat(systemFolders, s.Root.HostPaths) {
+		shown[path] = true
+	}
+	for _, pattern := range hostSettings {
+		matches, _ := filepath.Glob("/etc/" + pattern)
+		for _, path := range matches {
+			shown[path] = true
+		}
+	}
+	var covers []string
+	// Parents come first, so the innermost choice holds: a workspace under
+	// /usr is hidden, and a declared tool in it is shown.
+	for _, path := range slices.Sorted(maps.Keys(shown)) {
+		var err error
+		if shown[path] {
+			err = show(path, dir+path)
+		} else if info, _ := os.Stat(dir + path); info != nil && info.IsDir() && isInShown(path, shown) {
+			covers = append(covers, dir+path)
+			err = mountMemory(dir+path, 0o755)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	for _, cover := range covers {
+		if err := seal(cover); err != nil {
+			return err
+		}
+	}
+	users := fmt.Sprintf("root:x:0:0::/root:/bin/sh\n%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", Hostname, UserID, TempDir)
+	return writeFiles(dir, []File{
+		{"/etc/passwd", 0o644, users},
+		{"/etc/group", 0o644, fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", Hostname, UserID)},
+		{"/etc/hostname", 0o644, Hostname + "\n"},
+		{"/etc/hosts", 0o644, "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n"},
+	})
+}
+
+// isInShown reports whether the nearest choice above path is to show.
+func isInShown(path string, shown map[string]bool) bool {
+	for path != "/" {
+		path = filepath.Dir(path)
+		if choice, ok := shown[path]; ok {
+			return choice
+		}
+	}
+	return false
+}
+
+// show makes the host's source appear read-only at target. A link stays a link.
+func show(source, target string) error {
+	info, err := os.Lstat(source)
+	if err != nil {
+		return err
+	}
+	if link, err := os.Readlink(source); err == nil {
+		return writeFiles("", []File{{target, fs.ModeSymlink, link}})
+	}
+	if _, err := os.Lstat(target); err != nil {
+		if err := writeFiles("", []File{{Path: target, Mode: info.Mode()&fs.ModeDir | 0o755}}); err != nil {
+			return err
+		}
+	}
+	return bind(unix.AT_FDCWD, source, target, false)
+}
+
+// mountDevices fills /dev with the devices that reveal and change nothing.
+func mountDevices(dev string) error {
+	if err := mountMemory(dev, 0o755); err != nil {
+		return err
+	}
+	for _, name := range []string{"full", "null", "random", "tty", "urandom", "zero"} {
+		if err := show("/dev/"+name, dev+"/"+name); err != nil {
+			return err
+		}
+	}
+	err := writeFiles(dev, []File{
+		{"/fd", fs.ModeSymlink, "/proc/self/fd"},
+		{"/stdin", fs.ModeSymlink, "/proc/self/fd/0"},
+		{"/stdout", fs.ModeSymlink, "/proc/self/fd/1"},
+		{"/stderr", fs.ModeSymlink, "/proc/self/fd/2"},
+		{"/ptmx", fs.ModeSymlink, "pts/ptmx"},
+		{"/pts", fs.ModeDir | 0o755, ""},
+		{"/shm", fs.ModeDir | 0o755, ""},
+		{"/mqueue", fs.ModeDir | 0o755, ""},
+	})
+	if err != nil {
+		return err
+	}
+	// A kernel without message queues has none to mount, or to leave behind.
+	_ = mount("mqueue", dev+"/mqueue", "")
+	return errors.Join(mount("devpts", dev+"/pts", "newinstance,ptmxmode=666"), mountMemory(dev+"/shm", 0o1777), seal(dev))
+}

@@ -1,0 +1,149 @@
+// Package sandbox runs commands where they see only what was declared.
+//
+// A Pool keeps long-lived workers, each a copy of the running program in its
+// own user, mount, pid, network, IPC and host-name namespaces. A worker builds
+// its root once. For each command it mounts the inputs, forks, waits as process
+// 1, kills what is left and undoes the mounts. A worker in which a command left
+// anything that cannot be undone exits, and the pool starts another.
+//
+// The sandbox stops mistakes. It is not a defence against hostile code, which
+// can still attack the kernel. It needs Linux 5.12.
+package sandbox
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// What every command sees.
+const (
+	// Base is a read-only folder for everything that is not part of the root.
+	Base = "/forge"
+	// WorkDir is the working folder. It is writable and starts empty.
+	WorkDir = Base + "/work"
+	// TempDir is writable and starts empty.
+	TempDir = "/tmp"
+	// Hostname is the machine's name, and the name of the user.
+	Hostname = "forge"
+	// UserID is the user and group id, unless the root asks for the superuser.
+	// It is not 0, because tar and cp would then try to restore owners.
+	UserID = 1000
+)
+
+// A Command is one program to run. Its network holds only its own loopback.
+type Command struct {
+	// Argv[0] is looked up in the PATH of Env if it has no slash.
+	Argv []string
+	// Env is the whole environment.
+	Env []string
+	// Dir is where the command starts; WorkDir by default.
+	Dir  string
+	Root Root
+	// Files are held in memory, so they suit small inputs. They lie under Base.
+	Files []File
+	// Mounts are applied after Files, parents first. A folder made under
+	// WorkDir to hold a file or a mount is read-only.
+	Mounts []Mount
+	// Time is the modification time of Files and of their folders.
+	Time time.Time
+	// Stdin is empty by default.
+	Stdin *os.File
+	// Output receives standard output and standard error as they are written.
+	Output io.Writer
+	// Stdout, if set, takes standard output in place of Output.
+	Stdout *os.File
+	// ExtraFiles become descriptors 3, 4 and so on.
+	ExtraFiles []*os.File
+	// Timeout of zero means none.
+	Timeout time.Duration
+}
+
+// A Root is the file system that a command sees. The zero value is the host's
+// system folders, read-only. Base, TempDir, /dev and /proc are always the
+// sandbox's own.
+type Root struct {
+	// Layers are host folders that replace the host's system, lowest first.
+	// Several of them need Writable.
+	Layers []string
+	// Writable is a host folder that receives changes to the root. With Layers
+	// it is the upper folder of an overlay, on the same file system as the
+	// pool's folder: a deletion is a character device 0:0, and a replaced
+	// folder has the attribute user.overlay.opaque. Alone, it is the root.
+	Writable string
+	// Superuser runs the command as user 0, able to give files to ids up to
+	// 65535. See Reclaim for getting them back.
+	Superuser bool
+	// HostPaths are further files and folders of the host, shown read-only
+	// under their own names. They must hold no symbolic link.
+	HostPaths []string
+	// Files lie under Base, outside WorkDir. Unlike a command's, they are
+	// written once per worker. The two share no top-level name.
+	Files []File
+}
+
+func (r *Root) isHost() bool { return len(r.Layers) == 0 && r.Writable == "" }
+
+func (r *Root) equal(o *Root) bool {
+	return r.Writable == o.Writable && r.Superuser == o.Superuser &&
+		slices.Equal(r.Layers, o.Layers) && slices.Equal(r.HostPaths, o.HostPaths) &&
+		slices.Equal(r.Files, o.Files)
+}
+
+// A File is a read-only file, folder or symbolic link at an absolute path in
+// the sandbox. Missing parents are made.
+type File struct {
+	Path string
+	Mode fs.FileMode
+	// Data is a file's content or a link's target.
+	Data string
+}
+
+// A Mount shows the host's file, fifo or folder Source at Target. A Target
+// outside Base must already exist in the root.
+type Mount struct {
+	Source, Target string
+	Writable       bool
+}
+
+// An ExitError reports a command that ran and did not succeed.
+type ExitError struct {
+	Status syscall.WaitStatus
+	// Timeout is the limit that stopped the command, if one did.
+	Timeout time.Duration
+	// OutOfMemory says that the kernel killed a process for lack of memory
+	// while the command ran. The kernel does not say which one.
+	OutOfMemory bool
+}
+
+func (e *ExitError) Error() string {
+	if e.Timeout > 0 {
+		return fmt.Sprintf("timed out after %s", e.Timeout)
+	}
+	text := fmt.Sprintf("exit status %d", e.Status.ExitStatus())
+	if e.Status.Signaled() {
+		text = "killed by " + unix.SignalName(e.Status.Signal())
+	}
+	if e.OutOfMemory {
+		text += " (out of memory: the kernel killed a process while the command ran)"
+	}
+	return text
+}
+
+// A RefusedError reports that the kernel does not allow the sandbox.
+type RefusedError struct{ Cause string }
+
+func (e *RefusedError) Error() string {
+	return "start the sandbox: " + e.Cause + `
+commands need Linux 5.12 or later, with user namespaces that may mount:
+  Ubuntu 24.04 and later: sysctl kernel.apparmor_restrict_unprivileged_userns=0
+  other systems:          sysctl user.max_user_namespaces=65536 (and kernel.unprivileged_userns_clone=1, where it exists)
+  Docker:                 --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
+or pass --no-sandbox to run commands without a root directly on this machine`
+}

@@ -1,0 +1,206 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Init turns the process into a worker, and does not return, if a Pool started
+// it. Call it first in main, and in TestMain of a package that runs commands.
+func Init() {
+	if len(os.Args) == 0 || os.Args[0] != workerName {
+		return
+	}
+	// Capabilities belong to a thread, and commands inherit from this one.
+	runtime.LockOSThread()
+	w := worker{conn: newConn(3)}
+	w.serve()
+	os.Exit(0)
+}
+
+// A site is where a worker runs its commands.
+type site interface {
+	// enter puts the request's files and mounts in place, and adapts the
+	// request to them.
+	enter(r *request) error
+	// kill kills at least our children.
+	kill()
+	// leave undoes enter. After an error the site is unfit for another command.
+	leave() error
+}
+
+type worker struct {
+	conn *conn
+	site site
+	// forking keeps a command from starting once the pool has hung up.
+	forking sync.Mutex
+}
+
+// serve answers the pool until either of them has had enough.
+func (w *worker) serve() {
+	var s setup
+	if w.conn.receive(&s) != nil {
+		return
+	}
+	if s.Chore != nil {
+		go w.exitOnHangUp()
+		inodes, err := s.Chore.do()
+		_ = w.conn.send(&reply{Inodes: inodes, Err: errorText(err)})
+		return
+	}
+	if err := w.prepare(&s); err != nil {
+		_ = w.conn.send(&reply{Err: err.Error(), Refused: !s.Unconfined && isRefusal(err)})
+		return
+	}
+	go w.exitOnHangUp()
+	for w.conn.send(&reply{}) == nil {
+		var r request
+		if w.conn.receive(&r) != nil {
+			return
+		}
+		status, err := w.run(&r, w.conn.received)
+		// The pool waits for the end of the output, and then finds the reply.
+		_ = w.conn.send(&reply{Status: status, Err: errorText(err)})
+		for _, fd := range w.conn.received {
+			unix.Close(fd)
+		}
+		if w.site.leave() != nil {
+			return
+		}
+	}
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+func (w *worker) prepare(s *setup) (err error) {
+	unix.Umask(0o022)
+	// Descriptors that our callers inherited must not reach commands. Only
+	// unconfined workers run on kernels too old for the second call.
+	unix.CloseOnExec(w.conn.fd)
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	// Caught signals cannot stop the worker, and are back to their defaults in
+	// a command even if our callers ignored them.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
+		unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+	for _, name := range []string{"work", "tmp"} {
+		if err := os.Mkdir(filepath.Join(s.Scratch, name), 0o755); err != nil {
+			return fmt.Errorf("%v", err) //nolint:errorlint // a full disk is no refusal
+		}
+	}
+	if s.Unconfined {
+		w.site, err = newOpenSite(s)
+	} else {
+		w.site, err = newConfinedSite(s)
+	}
+	return err
+}
+
+// exitOnHangUp ends everything when the pool cancels a command, or dies.
+func (w *worker) exitOnHangUp() {
+	for {
+		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(w.conn.fd), Events: unix.POLLRDHUP}}, -1); err != unix.EINTR {
+			break
+		}
+	}
+	w.forking.Lock()
+	if w.site != nil {
+		w.killAll()
+	}
+	os.Exit(0)
+}
+
+func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
+	r.Dir = cmp.Or(r.Dir, WorkDir)
+	if err := w.site.enter(r); err != nil {
+		return 0, fmt.Errorf("prepare the sandbox: %w", err)
+	}
+	// Our own standard input is /dev/null.
+	files, extra := []uintptr{0, uintptr(fds[0]), uintptr(fds[1])}, fds[2:]
+	if r.Stdin {
+		files[0], extra = uintptr(extra[0]), extra[1:]
+	}
+	for _, fd := range extra {
+		files = append(files, uintptr(fd))
+	}
+	program, err := lookPath(r)
+	if err != nil {
+		return 0, err
+	}
+	w.forking.Lock()
+	pid, err := syscall.ForkExec(program, r.Argv, &syscall.ProcAttr{
+		Dir: r.Dir, Env: r.Env, Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+	w.forking.Unlock()
+	if errors.Is(err, unix.ENOENT) && unix.Access(r.resolve(program), unix.F_OK) == nil {
+		return 0, fmt.Errorf("start %s: the interpreter or loader that it names is missing", r.Argv[0])
+	} else if err != nil {
+		return 0, fmt.Errorf("start %s: %w", r.Argv[0], err)
+	}
+	defer w.killAll()
+	for {
+		// Orphans come to us, and are reaped on the way.
+		var status syscall.WaitStatus
+		ended, err := syscall.Wait4(-1, &status, 0, nil)
+		if ended == pid || err != nil && err != unix.EINTR {
+			return status, err
+		}
+	}
+}
+
+// killAll returns when no process of a command is left. Since we inherit every
+// orphan, that is when we have no child.
+func (w *worker) killAll() {
+	for {
+		pid, err := unix.Wait4(-1, nil, unix.WNOHANG|unix.WALL, nil)
+		if err == unix.ECHILD {
+			return
+		}
+		if pid == 0 {
+			w.site.kill()
+			time.Sleep(200 * time.Microsecond)
+		}
+	}
+}
+
+// resolve returns the file that path names for the command.
+func (r *request) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(r.Dir, path)
+}
+
+// lookPath finds the program by the command's PATH rather than the worker's.
+func lookPath(r *request) (string, error) {
+	name := r.Argv[0]
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	for _, variable := range r.Env {
+		if list, ok := strings.CutPrefix(variable, "PATH="); ok {
+			for _, dir := range filepath.SplitList(list) {
+				if path := r.resolve(filepath.Join(dir, name)); unix.Access(path, unix.X_OK) == nil {
+					return path, nil
+				}
+			}
+		}
+	}
+	return "", fmt.Errorf("start %s: not on the command's PATH", name)
+}
