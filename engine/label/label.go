@@ -1,0 +1,89 @@
+// Package label parses the names of targets and the patterns that select them.
+package label
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+	"unicode"
+)
+
+// OutFolder is the folder, at the workspace's root, that holds the results.
+const OutFolder = "forge-out"
+
+// Label names a target, or a source file or folder, in a package.
+type Label struct {
+	Package string // "" for the root package
+	Name    string
+}
+
+func (l Label) String() string { return "//" + l.Package + ":" + l.Name }
+
+// MarshalText implements encoding.TextMarshaler.
+func (l Label) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// OutPath returns where the target's tree appears, relative to the workspace's root.
+func (l Label) OutPath() string { return path.Join(OutFolder, l.Package, l.Name) }
+
+// Compare orders labels by package, then name.
+func Compare(a, b Label) int {
+	return cmp.Or(cmp.Compare(a.Package, b.Package), cmp.Compare(a.Name, b.Name))
+}
+
+// Is reports whether text is written as a label and not as a bare path.
+func Is(text string) bool { return strings.HasPrefix(text, "//") || strings.HasPrefix(text, ":") }
+
+// Parse reads "//pkg:name", "//pkg" or ":name". The last is taken to be in the package current.
+func Parse(text, current string) (Label, error) {
+	if !Is(text) {
+		return Label{}, fmt.Errorf("bad label %q: a label starts with // or a colon", text)
+	}
+	pkg, name, named := strings.Cut(text, ":")
+	if pkg == "" {
+		pkg = current
+	} else if pkg = pkg[len("//"):]; pkg != "" && !isRelative(pkg) {
+		return Label{}, fmt.Errorf("bad label %q: %q is not a folder below the workspace's root", text, pkg)
+	}
+	if !named {
+		name = pkg[strings.LastIndexByte(pkg, '/')+1:]
+	}
+	if !isRelative(name) {
+		return Label{}, fmt.Errorf("bad label %q: it needs a name, with no empty, . or .. part", text)
+	}
+	return Label{pkg, name}, nil
+}
+
+func isRelative(p string) bool { return p != "." && fs.ValidPath(p) }
+
+// CheckName reports why name cannot be a target's name, if it cannot.
+func CheckName(name string) error {
+	switch {
+	case !isRelative(name) || strings.ContainsAny(name, ":/") || strings.ContainsFunc(name, unicode.IsControl):
+		return fmt.Errorf("bad name %q: a name is one path element, with no slash, colon or control character", name)
+	case name == "all" || name == "...":
+		return fmt.Errorf("bad name %q: it is a pattern", name)
+	}
+	return nil
+}
+
+// Ref is how one target names another target or a source.
+type Ref struct {
+	Label
+	// Source is set for a bare path, which never means a target.
+	Source bool
+}
+
+// ParseRef reads a label, or a bare path in the package current.
+func ParseRef(text, current string) (Ref, error) {
+	if Is(text) {
+		l, err := Parse(text, current)
+		return Ref{Label: l}, err
+	}
+	name := path.Clean(text)
+	if text == "" || path.IsAbs(name) || name == ".." || strings.HasPrefix(name, "../") {
+		return Ref{}, fmt.Errorf("bad source %q: a path must stay inside its package; use a label for another package's file", text)
+	}
+	return Ref{Label{current, name}, true}, nil
+}

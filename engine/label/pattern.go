@@ -1,0 +1,58 @@
+package label
+
+import (
+	"fmt"
+	"path"
+	"strings"
+)
+
+// Scope says how much a Pattern selects.
+type Scope uint8
+
+// The scopes of a pattern.
+const (
+	One     Scope = iota // //pkg:name
+	Package              // //pkg:all
+	Below                // //pkg/...
+)
+
+// Pattern selects targets on the command line.
+type Pattern struct {
+	Label
+	Scope Scope
+}
+
+// ParsePattern reads a label or pattern. One that does not start with // is relative to the package current.
+func ParsePattern(text, current string) (Pattern, error) {
+	folder, name, named := strings.Cut(text, ":")
+	pkg, absolute := strings.CutPrefix(folder, "//")
+	if !absolute {
+		pkg = path.Join(current, folder)
+	}
+	if pkg = strings.TrimSuffix(pkg, "/"); pkg == "." {
+		pkg = ""
+	}
+	scope := One
+	if path.Base(pkg) == "..." {
+		if named && name != "all" {
+			return Pattern{}, fmt.Errorf("bad pattern %q: only :all can follow /... in a pattern", text)
+		}
+		scope, pkg = Below, strings.TrimSuffix(strings.TrimSuffix(pkg, "..."), "/")
+		name, named = "all", true
+	} else if name == "all" {
+		scope = Package
+	}
+	whole := "//" + pkg
+	if named {
+		whole += ":" + name
+	}
+	l, err := Parse(whole, current)
+	return Pattern{l, scope}, err
+}
+
+func (p Pattern) String() string {
+	if p.Scope == Below {
+		return "//" + path.Join(p.Package, "...")
+	}
+	return p.Label.String()
+}
