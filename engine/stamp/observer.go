@@ -1,0 +1,183 @@
+package stamp
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"forge/engine/digest"
+	"forge/engine/wire"
+)
+
+// Observer is how a build reads the workspace and the host. It records each look, and remembers the digests of files
+// from one build to the next. All paths are absolute. It is safe for concurrent use.
+type Observer struct {
+	mu        sync.Mutex
+	seen      map[look]Stamp
+	env       map[string]string
+	unsettled bool
+	known     map[string]known
+	learned   bool
+}
+
+type look struct {
+	path   string
+	follow bool
+}
+
+type known struct {
+	stamp Stamp
+	blob  digest.Blob
+}
+
+const knownHeader = "forge-stamps 1"
+
+// NewObserver returns an Observer that starts from what Digests returned earlier. Damaged data only costs rehashing.
+func NewObserver(digests []byte) *Observer {
+	r := wire.NewReader(knownHeader, digests)
+	n := r.Len()
+	o := &Observer{seen: make(map[look]Stamp, n), env: map[string]string{}, known: make(map[string]known, n)}
+	for range n {
+		path := r.Text()
+		o.known[path] = known{decodeStamp(r), r.Blob()}
+	}
+	if r.Finish() != nil {
+		clear(o.known)
+	}
+	return o
+}
+
+// Digests returns the remembered digests for a later Observer, or nil if this one learned nothing new.
+func (o *Observer) Digests() []byte {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.learned {
+		return nil
+	}
+	w := wire.NewWriter(knownHeader)
+	w.Len(len(o.known))
+	for path, k := range o.known {
+		w.Text(path)
+		k.stamp.encode(w)
+		w.Blob(k.blob)
+	}
+	return w.Finish()
+}
+
+// Seen returns every look so far, and the environment variables that were read. ok is false if they cannot vouch for
+// the build, because a file was too young to trust or changed between two looks.
+func (o *Observer) Seen() (l List, env map[string]string, ok bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	l = make(List, 0, len(o.seen))
+	for look, stamp := range o.seen {
+		l = append(l, Seen{look.path, look.follow, stamp})
+	}
+	return l, o.env, !o.unsettled
+}
+
+func (o *Observer) take(path string, follow bool) (s Stamp, settled bool, err error) {
+	now := time.Now()
+	seen, err := Take(path, follow)
+	settled = err == nil && seen.Stamp.settled(now)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	earlier, again := o.seen[look{path, follow}]
+	o.unsettled = o.unsettled || !settled || again && earlier != seen.Stamp
+	o.seen[look{path, follow}] = seen.Stamp
+	return seen.Stamp, settled, err
+}
+
+// Getenv returns an environment variable on which the build depends. The value is stored, so it must not be a secret.
+func (o *Observer) Getenv(name string) string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.env[name] = os.Getenv(name)
+	return o.env[name]
+}
+
+// Stat returns the stamp of what path leads to: the zero Stamp if there is nothing.
+func (o *Observer) Stat(path string) (Stamp, error) {
+	s, _, err := o.take(path, true)
+	return s, err
+}
+
+// ReadLink returns the target of the link at path.
+func (o *Observer) ReadLink(path string) (string, error) {
+	if _, _, err := o.take(path, false); err != nil {
+		return "", err
+	}
+	return os.Readlink(path)
+}
+
+// ReadDir lists a folder, sorted by name.
+func (o *Observer) ReadDir(path string) ([]fs.DirEntry, error) {
+	if _, err := o.Stat(path); err != nil {
+		return nil, err
+	}
+	return os.ReadDir(path)
+}
+
+// ReadFile returns the contents of a file.
+func (o *Observer) ReadFile(path string) ([]byte, error) {
+	s, err := o.Stat(path)
+	if err == nil {
+		err = regular(path, s)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}
+
+// regular refuses what a read could block on, such as a fifo.
+func regular(path string, s Stamp) error {
+	if s.Exists() && !s.IsFile() {
+		return fmt.Errorf("read %s: not a regular file", path)
+	}
+	return nil
+}
+
+// Digest returns the content and stamp of the file that path leads to. Only if the stamp has changed does it hand the
+// file to read: digest.Read, or a function that also stores what it hashes.
+func (o *Observer) Digest(path string, read func(io.Reader) (digest.Blob, error)) (digest.Blob, Stamp, error) {
+	s, settled, err := o.take(path, true)
+	if err == nil {
+		err = regular(path, s)
+	}
+	if err != nil {
+		return digest.Blob{}, s, err
+	}
+	o.mu.Lock()
+	k, ok := o.known[path]
+	o.mu.Unlock()
+	if ok && k.stamp == s {
+		return k.blob, s, nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return digest.Blob{}, s, err
+	}
+	defer f.Close()
+	blob, err := read(f)
+	if err == nil && settled {
+		o.mu.Lock()
+		o.known[path], o.learned = known{s, blob}, true
+		o.mu.Unlock()
+	}
+	return blob, s, err
+}
+
+// Forget makes Digest read again every file whose content is lost.
+func (o *Observer) Forget(lost func(digest.Blob) bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for path, k := range o.known {
+		if lost(k.blob) {
+			delete(o.known, path)
+		}
+	}
+}

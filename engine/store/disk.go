@@ -1,0 +1,173 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"forge/engine/digest"
+	"forge/engine/stamp"
+	"forge/engine/tree"
+)
+
+// Export writes t into the existing folder dir, as copies or reflinks, with every time set to epoch. Modes are the
+// tree's whatever the umask, less setuid and setgid, and the owner can always enter a folder. Owners, xattrs and
+// devices stay in the manifest.
+func (s *Store) Export(ctx context.Context, t *tree.Tree, dir string, epoch time.Time) error {
+	at := unix.NsecToTimespec(epoch.UnixNano())
+	date := func(e tree.Entry) error {
+		return unix.UtimesNanoAt(unix.AT_FDCWD, dir+"/"+e.Path, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	var files, rest []tree.Entry
+	for _, e := range t.Entries() {
+		switch {
+		case !OnDisk(e):
+		case e.Kind == tree.File && (e.LinkGroup == "" || e.LinkGroup == e.Path):
+			files = append(files, e)
+		default:
+			rest = append(rest, e)
+			if e.Kind == tree.Dir {
+				if err := os.Mkdir(dir+"/"+e.Path, 0o700); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	err := each(ctx, files, func(e tree.Entry) error {
+		if err := s.copyOut(ctx, e.Content, dir+"/"+e.Path, DiskMode(e)); err != nil {
+			return err
+		}
+		return date(e)
+	})
+	if err != nil {
+		return err
+	}
+	// Backwards, so that a folder gets its time after all that is in it.
+	for _, e := range slices.Backward(rest) {
+		path := dir + "/" + e.Path
+		switch e.Kind {
+		case tree.File:
+			err = os.Link(dir+"/"+e.LinkGroup, path)
+		case tree.Symlink:
+			err = os.Symlink(e.Target, path)
+		case tree.FIFO:
+			err = errors.Join(unix.Mkfifo(path, 0o600), unix.Chmod(path, uint32(DiskMode(e))))
+		case tree.Dir:
+			err = unix.Chmod(path, uint32(DiskMode(e)))
+		}
+		if err = errors.Join(err, date(e)); err != nil {
+			return fmt.Errorf("write %s: %w", path, err)
+		}
+	}
+	return os.Chtimes(dir, epoch, epoch)
+}
+
+// OnDisk reports whether Export writes e. Only root could make a device, and results must not depend on the user.
+func OnDisk(e tree.Entry) bool { return e.Kind != tree.CharDevice && e.Kind != tree.BlockDevice }
+
+// DiskMode returns the mode that Export gives e.
+func DiskMode(e tree.Entry) tree.Mode {
+	if e.Kind == tree.Dir {
+		return e.Mode&0o1777 | 0o700
+	}
+	return e.Mode & 0o777
+}
+
+func (s *Store) copyOut(ctx context.Context, b digest.Blob, path string, mode tree.Mode) error {
+	from, err := s.Open(ctx, b)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := create(path, 0o600)
+	if err != nil {
+		return err
+	}
+	// Between files this is copy_file_range, which reflinks where it can. The pieces let Ctrl-C in.
+	for left := b.Size; left > 0 && err == nil; left -= 256 << 20 {
+		if _, err = io.CopyN(to, from, min(left, 256<<20)); err == nil {
+			err = context.Cause(ctx)
+		}
+	}
+	return errors.Join(err, unix.Fchmod(int(to.Fd()), uint32(mode)), to.Close())
+}
+
+// each calls do for every item, on all processors if there are enough items to share.
+func each[T any](ctx context.Context, items []T, do func(T) error) error {
+	workers := min(runtime.GOMAXPROCS(0), 1+len(items)/8)
+	run := func(ctx context.Context, share []T) error {
+		for _, item := range share {
+			if err := errors.Join(context.Cause(ctx), do(item)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if workers == 1 {
+		return run(ctx, items)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(workers)
+	// Neighbours share a folder, whose lock two workers would fight over.
+	for share := range slices.Chunk(items, 1+len(items)/(8*workers)) {
+		group.Go(func() error { return run(ctx, share) })
+	}
+	return group.Wait()
+}
+
+// Stamps returns the stamps of dir and of all that Export wrote there for t. They can be trusted at once: the times
+// are the epoch, so any later write shows.
+func Stamps(t *tree.Tree, dir string) (stamp.List, error) {
+	seen, err := stamp.Take(dir, false)
+	list := append(make(stamp.List, 0, 1+len(t.Entries())), seen)
+	for _, e := range t.Entries() {
+		if err == nil && OnDisk(e) {
+			seen, err = stamp.Take(dir+"/"+e.Path, false)
+			list = append(list, seen)
+		}
+	}
+	return list, err
+}
+
+// Import adds the file, link or folder at path to b under name, as owner 0:0 with mode 0644 or 0755. It follows no
+// link, and may move the files away, as Adopt does.
+func (s *Store) Import(ctx context.Context, b *tree.Builder, name, path string) error {
+	info, err := os.Lstat(path)
+	if err = errors.Join(context.Cause(ctx), err); err != nil {
+		return err
+	}
+	switch info.Mode().Type() {
+	case 0:
+		content, err := s.Adopt(path)
+		if err != nil {
+			return err
+		}
+		return b.Put(tree.NewFile(name, content, info.Mode()&0o100 != 0))
+	case fs.ModeSymlink:
+		target, err := os.Readlink(path)
+		if err != nil {
+			return err
+		}
+		return b.Put(tree.NewSymlink(name, target))
+	case fs.ModeDir:
+		if info.Mode()&0o700 != 0o700 {
+			_ = os.Chmod(path, 0o700) // if it stays closed, ReadDir says so
+		}
+		children, err := os.ReadDir(path)
+		err = errors.Join(err, b.Put(tree.NewDir(name)))
+		for i := 0; i < len(children) && err == nil; i++ {
+			err = s.Import(ctx, b, name+"/"+children[i].Name(), path+"/"+children[i].Name())
+		}
+		return err
+	}
+	return fmt.Errorf("%s is not a file, folder or link", name)
+}

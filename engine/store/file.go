@@ -1,0 +1,54 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// open is os.OpenFile without the five system calls that offer a regular file to Go's poller. A large build opens
+// several files a step, where they would double the cost.
+func open(path string, flag int, perm uint32) (*os.File, error) {
+	fd, err := unix.Open(path, flag|unix.O_CLOEXEC, perm)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func create(path string, perm uint32) (*os.File, error) {
+	return open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, perm)
+}
+
+func writeNew(path string, data []byte, perm uint32) error {
+	f, err := create(path, perm)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return errors.Join(err, f.Close())
+}
+
+// readUsed returns a whole file, and marks it as used for the collector.
+func readUsed(path string) ([]byte, error) {
+	f, err := open(path, unix.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var st unix.Stat_t
+	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
+		return nil, err
+	}
+	data := make([]byte, st.Size)
+	if _, err := f.ReadAt(data, 0); err != nil {
+		return nil, err
+	}
+	markUsed(path)
+	return data, nil
+}
+
+// markUsed sets the time by which the collector orders files. A failure only makes the file go sooner.
+func markUsed(path string) { _ = unix.UtimesNanoAt(unix.AT_FDCWD, path, nil, 0) }

@@ -1,0 +1,161 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"forge/engine/digest"
+)
+
+// LostError reports a blob that is missing or damaged. A step must pass it up wrapped with %w: the build then makes
+// the blob again and retries.
+type LostError struct {
+	Blob  digest.Blob
+	Cause error // from the Fallback, if there is one
+}
+
+func (e *LostError) Error() string {
+	text := fmt.Sprintf("blob %s is missing from the cache or damaged", e.Blob.Digest)
+	if e.Cause != nil {
+		text += ": " + e.Cause.Error()
+	}
+	return text
+}
+
+func (s *Store) blobPath(d digest.Digest) string { return s.Dir.sharded("blobs", d) }
+
+func (d Dir) sharded(kind string, name digest.Digest) string {
+	hex := name.Hex()
+	return d.path(kind + "/" + hex[:2] + "/" + hex)
+}
+
+func (s *Store) isSound(d digest.Digest) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	_, ok := s.sound[d]
+	return ok
+}
+
+func (s *Store) setSound(d digest.Digest, sound bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sound {
+		s.sound[d] = struct{}{}
+	} else {
+		delete(s.sound, d)
+	}
+}
+
+// check reports whether the store holds b intact, hashing it at most once. It deletes a damaged copy.
+func (s *Store) check(b digest.Blob) bool {
+	if s.isSound(b.Digest) {
+		return true
+	}
+	path := s.blobPath(b.Digest)
+	_, err, _ := s.checking.Do(path, func() (any, error) {
+		f, err := open(path, unix.O_RDONLY, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		markUsed(path)
+		if got, err := digest.Read(f); err != nil || got.Digest != b.Digest {
+			return nil, errors.Join(fs.ErrInvalid, os.RemoveAll(path))
+		}
+		s.setSound(b.Digest, true)
+		return nil, nil
+	})
+	return err == nil
+}
+
+// Has reports, without reading it, whether a blob of the right size is on this machine.
+func (s *Store) Has(b digest.Blob) bool {
+	if _, ok := s.inlined(b.Digest); ok {
+		return true
+	}
+	var st unix.Stat_t
+	return unix.Stat(s.blobPath(b.Digest), &st) == nil && st.Size == b.Size
+}
+
+// Find returns the blob with the given digest if this machine holds it intact.
+func (s *Store) Find(d digest.Digest) (digest.Blob, bool) {
+	info, err := os.Stat(s.blobPath(d))
+	if err != nil {
+		return digest.Blob{}, false
+	}
+	b := digest.Blob{Digest: d, Size: info.Size()}
+	return b, s.check(b)
+}
+
+// Path returns the read-only file that holds b, verified. It is the store's own copy, so nothing may write to it or
+// hard-link it into a place that something could write to.
+func (s *Store) Path(ctx context.Context, b digest.Blob) (string, error) {
+	path := s.blobPath(b.Digest)
+	if s.isSound(b.Digest) && !s.Has(b) {
+		s.setSound(b.Digest, false)
+	}
+	if s.check(b) {
+		return path, nil
+	}
+	if data, ok := s.inlined(b.Digest); ok {
+		_, err := s.PutBytes(data)
+		return path, err
+	}
+	if s.Fallback == nil {
+		return "", &LostError{Blob: b}
+	}
+	_, err, _ := s.checking.Do(b.Digest.Hex(), func() (any, error) { return nil, s.fallBack(ctx, b) })
+	return path, err
+}
+
+func (s *Store) fallBack(ctx context.Context, b digest.Blob) error {
+	w, err := s.Create()
+	if err != nil {
+		return err
+	}
+	defer w.Discard()
+	if err := s.Fallback(ctx, b, w); ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if err != nil {
+		return &LostError{b, err}
+	}
+	if got := w.Blob(); got != b {
+		return &LostError{b, fmt.Errorf("got %s in its place", got.Digest)}
+	}
+	_, err = w.Commit()
+	return err
+}
+
+// Open opens a verified blob.
+func (s *Store) Open(ctx context.Context, b digest.Blob) (*os.File, error) {
+	path, err := s.Path(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	f, err := open(path, unix.O_RDONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, &LostError{Blob: b}
+	}
+	return f, err
+}
+
+// ReadAll returns a verified blob. The caller must not change the bytes.
+func (s *Store) ReadAll(ctx context.Context, b digest.Blob) ([]byte, error) {
+	if data, ok := s.inlined(b.Digest); ok {
+		return data, nil
+	}
+	if data, err := readUsed(s.blobPath(b.Digest)); err == nil && digest.Of(data) == b {
+		return data, nil
+	}
+	s.setSound(b.Digest, false)
+	path, err := s.Path(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}

@@ -1,0 +1,176 @@
+// Package store is forge's cache: blobs named by their SHA-256, and records that map a step's key to a tree.
+//
+// Layout, under <cache>/v1:
+//
+//	blobs/ab/<digest>   file contents, downloads and large tree manifests, byte for byte
+//	steps/ab/<key>      one record a step
+//	state/<name>        what a workspace remembers between builds
+//	folders/<name>/     unpacked trees and compiler caches
+//	tmp/<session>/      unfinished work, locked by the process that owns it
+//	lock                an empty file whose byte ranges are the locks
+//	usage               an estimate of the cache's size
+//
+// Everything is written under tmp and renamed into place, and nothing is synced. Instead each process hashes a blob
+// before its first use, and every other file has a checksum, so damage of any kind is a miss. The locks are the
+// kernel's and end with their process; the cache must be on a local file system.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/sys/unix"
+
+	"forge/engine/digest"
+	"forge/engine/tree"
+)
+
+// Dir is the folder of a cache, as the user names it. Reading state from it needs no Store.
+type Dir string
+
+func (d Dir) path(name string) string { return string(d) + "/v1/" + name }
+
+// Fallback supplies a blob that the cache lacks, by writing it to w. The store checks what it gets.
+type Fallback func(ctx context.Context, b digest.Blob, w *Writer) error
+
+// Store is one process's session with a cache. It is safe for concurrent use.
+type Store struct {
+	Dir Dir
+	// Fallback, if set before the first read, is asked for missing and damaged blobs.
+	Fallback Fallback
+
+	session *os.File // the locked folder under tmp
+	temps   atomic.Uint64
+	written atomic.Int64 // bytes of disk that this session added
+
+	checking singleflight.Group
+	mu       sync.RWMutex
+	sound    map[digest.Digest]struct{}   // blobs that this process wrote or hashed
+	inline   map[digest.Digest][]byte     // manifests that came inside records
+	trees    map[digest.Digest]*tree.Tree // decoded manifests
+	unpacked map[string]struct{}          // folders that this process filled or checked
+}
+
+const cacheTag = "Signature: 8a477f597d28d172789f06886806bc55\n# forge's cache. All of it can be fetched or built again.\n"
+
+// Open starts a session, making the cache if need be. dir must be absolute.
+func Open(ctx context.Context, dir Dir) (*Store, error) {
+	s := &Store{
+		Dir: dir, sound: map[digest.Digest]struct{}{}, inline: map[digest.Digest][]byte{},
+		trees: map[digest.Digest]*tree.Tree{}, unpacked: map[string]struct{}{},
+	}
+	if err := s.begin(ctx); err != nil {
+		return nil, fmt.Errorf("open the cache (choose another with --cache-dir): %w", err)
+	}
+	return s, nil
+}
+
+func (s *Store) begin(ctx context.Context) error {
+	if err := os.MkdirAll(string(s.Dir), 0o777); err != nil {
+		return err
+	}
+	// Private, because it holds copies of sources that others may not be allowed to read.
+	if err := os.MkdirAll(s.Dir.path("tmp"), 0o700); err != nil {
+		return err
+	}
+	if _, err := os.Stat(s.Dir.path("CACHEDIR.TAG")); err != nil {
+		if err := os.WriteFile(s.Dir.path("CACHEDIR.TAG"), []byte(cacheTag), 0o644); err != nil {
+			return err
+		}
+	}
+	// Holding the gate keeps a collector from taking the new folder for a dead process's.
+	release, err := s.Lock(ctx, gate, nil)
+	if err != nil {
+		return err
+	}
+	defer release()
+	name, err := os.MkdirTemp(s.Dir.path("tmp"), "")
+	if err != nil {
+		return err
+	}
+	if s.session, err = os.Open(name); err != nil {
+		return err
+	}
+	if err := unix.Flock(int(s.session.Fd()), unix.LOCK_EX); err != nil {
+		return fmt.Errorf("lock %s: %w", name, err)
+	}
+	// The file's time tells a collector when the session began.
+	return os.WriteFile(name+"/began", nil, 0o600)
+}
+
+// Close ends the session and deletes its unfinished work.
+func (s *Store) Close() error {
+	return errors.Join(RemoveAll(s.session.Name()), s.session.Close())
+}
+
+// TempPath returns a fresh name, with nothing at it, on the cache's file system. What is put there is deleted when the
+// session ends, at the latest.
+func (s *Store) TempPath() string {
+	return s.session.Name() + "/" + strconv.FormatUint(s.temps.Add(1), 10)
+}
+
+// TempDir makes an empty folder at a TempPath.
+func (s *Store) TempDir() (string, error) {
+	dir := s.TempPath()
+	return dir, os.Mkdir(dir, 0o700)
+}
+
+// RemoveAll is os.RemoveAll that also deletes read-only folders.
+func RemoveAll(path string) error {
+	if err := os.RemoveAll(path); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = filepath.WalkDir(path, func(p string, d fs.DirEntry, _ error) error {
+		if d != nil && d.IsDir() {
+			_ = os.Chmod(p, 0o700) // what stays locked is reported below
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
+}
+
+// publish renames temp to path, making path's folder if need be.
+func publish(temp, path string, flags uint) error {
+	err := unix.Renameat2(unix.AT_FDCWD, temp, unix.AT_FDCWD, path, flags)
+	if err == unix.ENOENT {
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return err
+		}
+		err = unix.Renameat2(unix.AT_FDCWD, temp, unix.AT_FDCWD, path, flags)
+	}
+	if err == unix.EINVAL && flags != 0 { // the file system knows no flags
+		return publish(temp, path, 0)
+	}
+	if err != nil {
+		return &os.LinkError{Op: "rename", Old: temp, New: path, Err: err}
+	}
+	return nil
+}
+
+// replace puts data at path. The old file goes first, because ext4 flushes to disk when a rename overwrites.
+func (s *Store) replace(path string, data []byte) error {
+	temp := s.TempPath()
+	if err := writeNew(temp, data, 0o444); err != nil {
+		return err
+	}
+	err := publish(temp, path, unix.RENAME_NOREPLACE)
+	if errors.Is(err, fs.ErrExist) {
+		_ = os.RemoveAll(path) // if it stays, the rename says why
+		return publish(temp, path, 0)
+	}
+	s.grew(int64(len(data)))
+	return err
+}
+
+func (s *Store) grew(size int64) { s.written.Add(diskSize(size)) }
+
+// diskSize rounds a file's size up to whole blocks.
+func diskSize(size int64) int64 { return (size + 4095) &^ 4095 }

@@ -1,0 +1,167 @@
+package store
+
+import (
+	"crypto/sha256"
+	"errors"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"forge/engine/digest"
+)
+
+// chunk is small enough to stay in the processor's cache between hashing and writing.
+const chunk = 256 << 10
+
+var chunks = sync.Pool{New: func() any { return new([chunk]byte) }}
+
+// Writer adds one blob to the store, hashing it as it is written.
+type Writer struct {
+	store *Store
+	file  *os.File
+	hash  hash.Hash
+	size  int64
+}
+
+// Create starts a blob. The caller should defer Discard.
+func (s *Store) Create() (*Writer, error) {
+	f, err := create(s.TempPath(), 0o444)
+	if err != nil {
+		return nil, err
+	}
+	return &Writer{store: s, file: f, hash: sha256.New()}, nil
+}
+
+func (w *Writer) Write(p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var more int
+		more, err = w.file.Write(p[n:min(n+chunk, len(p))])
+		w.hash.Write(p[n : n+more])
+		n += more
+	}
+	w.size += int64(n)
+	return n, err
+}
+
+// Blob identifies what has been written so far.
+func (w *Writer) Blob() digest.Blob {
+	return digest.Blob{Digest: digest.Digest(w.hash.Sum(nil)), Size: w.size}
+}
+
+// Reset forgets what has been written.
+func (w *Writer) Reset() error {
+	w.hash.Reset()
+	w.size = 0
+	_, err := w.file.Seek(0, io.SeekStart)
+	return errors.Join(err, w.file.Truncate(0))
+}
+
+// Commit publishes the blob.
+func (w *Writer) Commit() (digest.Blob, error) {
+	if err := w.file.Close(); err != nil {
+		return digest.Blob{}, err
+	}
+	b := w.Blob()
+	return b, w.store.Admit(w.file.Name(), b)
+}
+
+// Discard drops the blob, unless it was committed.
+func (w *Writer) Discard() {
+	if w.file.Close() == nil {
+		os.Remove(w.file.Name())
+	}
+}
+
+// Admit moves the file at temp, which the caller has hashed to b, into the store. A sound copy that is already
+// there wins. The file must be on the cache's file system.
+func (s *Store) Admit(temp string, b digest.Blob) error {
+	err := publish(temp, s.blobPath(b.Digest), unix.RENAME_NOREPLACE)
+	if errors.Is(err, fs.ErrExist) {
+		if s.check(b) {
+			return os.Remove(temp)
+		}
+		err = publish(temp, s.blobPath(b.Digest), 0)
+	}
+	if err != nil {
+		return err
+	}
+	s.grew(b.Size)
+	s.setSound(b.Digest, true)
+	return nil
+}
+
+// Put stores all that r yields.
+func (s *Store) Put(r io.Reader) (digest.Blob, error) {
+	buf := chunks.Get().(*[chunk]byte)
+	defer chunks.Put(buf)
+	// Not io.ReadFull, which would take a truncated archive's ErrUnexpectedEOF for the end of a short file.
+	for n := 0; n < chunk; {
+		more, err := r.Read(buf[n:])
+		if n += more; err == io.EOF {
+			return s.PutBytes(buf[:n])
+		} else if err != nil {
+			return digest.Blob{}, err
+		}
+	}
+	w, err := s.Create()
+	if err != nil {
+		return digest.Blob{}, err
+	}
+	defer w.Discard()
+	if _, err := w.Write(buf[:]); err != nil {
+		return digest.Blob{}, err
+	}
+	if _, err := io.CopyBuffer(w, r, buf[:]); err != nil {
+		return digest.Blob{}, err
+	}
+	return w.Commit()
+}
+
+// PutBytes stores data.
+func (s *Store) PutBytes(data []byte) (digest.Blob, error) {
+	b := digest.Of(data)
+	if s.isSound(b.Digest) {
+		return b, nil
+	}
+	temp := s.TempPath()
+	if err := writeNew(temp, data, 0o444); err != nil {
+		return digest.Blob{}, err
+	}
+	return b, s.Admit(temp, b)
+}
+
+// Adopt stores the regular file at path, and may move it away to do so. Nothing may still have it open for writing.
+func (s *Store) Adopt(path string) (digest.Blob, error) {
+	f, err := open(path, unix.O_RDONLY|unix.O_NOFOLLOW, 0)
+	if errors.Is(err, fs.ErrPermission) && os.Chmod(path, 0o444) == nil {
+		f, err = open(path, unix.O_RDONLY|unix.O_NOFOLLOW, 0)
+	}
+	if err != nil {
+		return digest.Blob{}, err
+	}
+	defer f.Close()
+	var st unix.Stat_t
+	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
+		return digest.Blob{}, err
+	}
+	// Another name could change the blob later.
+	if st.Nlink > 1 || int(st.Uid) != os.Geteuid() {
+		return s.Put(f)
+	}
+	b, err := digest.Read(f)
+	if err != nil {
+		return b, err
+	}
+	if err := f.Chmod(0o444); err != nil {
+		return b, err
+	}
+	markUsed(path)
+	if err = s.Admit(path, b); errors.Is(err, unix.EXDEV) {
+		return s.Put(io.NewSectionReader(f, 0, b.Size))
+	}
+	return b, err
+}
