@@ -1,0 +1,160 @@
+// Package lock reads and writes forge.lock, which holds the answers that only the network could give.
+//
+// The file is text. After the line "forge-lock 1" come entries sorted by key, each a line "kind name" and then
+// indented lines of words. A word that is empty or holds a space, a quote or an unprintable character is quoted as in Go.
+// Lines that start with # are comments.
+package lock
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+const (
+	// FileName is the lock file's name at the workspace's root.
+	FileName = "forge.lock"
+	header   = "forge-lock"
+	version  = "1"
+)
+
+// Key names an entry.
+type Key struct {
+	Kind string // such as "download"
+	Name string // such as a URL or a label; never with credentials
+}
+
+func (k Key) String() string { return k.Kind + " " + k.Name }
+
+// Line is a field's name followed by its values.
+type Line []string
+
+// Entry is the answer to one Pin. Its lines keep their order, so the Pin should sort them.
+type Entry []Line
+
+// Get returns the first value of the first line for field, or "".
+func (e Entry) Get(field string) string {
+	for _, line := range e {
+		if len(line) > 1 && line[0] == field {
+			return line[1]
+		}
+	}
+	return ""
+}
+
+// All returns the values of every line for field.
+func (e Entry) All(field string) [][]string {
+	var all [][]string
+	for _, line := range e {
+		if line[0] == field {
+			all = append(all, line[1:])
+		}
+	}
+	return all
+}
+
+// File is a whole lock file.
+type File struct {
+	Entries map[Key]Entry
+}
+
+// Parse reads a lock file. Empty text is an empty lock.
+func Parse(text string) (*File, error) {
+	p := parser{file: &File{map[Key]Entry{}}}
+	for i, line := range strings.Split(text, "\n") {
+		if err := p.line(line); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", FileName, i+1, err)
+		}
+	}
+	return p.file, nil
+}
+
+type parser struct {
+	file  *File
+	begun bool
+	entry *Key // the one being read
+}
+
+func (p *parser) line(text string) error {
+	if strings.HasPrefix(text, "<<<<<<<") || strings.HasPrefix(text, "=======") || strings.HasPrefix(text, ">>>>>>>") {
+		return fmt.Errorf("a merge conflict is unresolved; keep either side, then run `forge lock`")
+	}
+	words, err := split(text)
+	switch {
+	case err != nil || len(words) == 0:
+		return err
+	case !p.begun && (len(words) != 2 || words[0] != header):
+		return fmt.Errorf("a lock file starts with the line %q", header+" "+version)
+	case !p.begun && words[1] != version:
+		return fmt.Errorf("format %s is not one that this forge reads (%s); upgrade forge", words[1], version)
+	case !p.begun:
+		p.begun = true
+	case text[0] == ' ' || text[0] == '\t':
+		if p.entry == nil {
+			return fmt.Errorf("an indented line belongs to no entry")
+		}
+		p.file.Entries[*p.entry] = append(p.file.Entries[*p.entry], words)
+	case len(words) != 2:
+		return fmt.Errorf("an entry starts with its kind and its name, not with %d words", len(words))
+	default:
+		p.entry = &Key{words[0], words[1]}
+		if _, twice := p.file.Entries[*p.entry]; twice {
+			return fmt.Errorf("%s is here twice; delete one", p.entry)
+		}
+		p.file.Entries[*p.entry] = Entry{}
+	}
+	return nil
+}
+
+func split(text string) (Line, error) {
+	var words Line
+	for text = strings.TrimSpace(text); text != "" && text[0] != '#'; text = strings.TrimSpace(text) {
+		if text[0] == '"' {
+			quoted, err := strconv.QuotedPrefix(text)
+			if err != nil {
+				return nil, fmt.Errorf("a quoted word is malformed or does not end")
+			}
+			word, _ := strconv.Unquote(quoted)
+			words, text = append(words, word), text[len(quoted):]
+			continue
+		}
+		end := strings.IndexFunc(text, unicode.IsSpace)
+		if end < 0 {
+			end = len(text)
+		}
+		words, text = append(words, text[:end]), text[end:]
+	}
+	return words, nil
+}
+
+// Format returns the file's text.
+func (f *File) Format() []byte {
+	var b bytes.Buffer
+	b.WriteString("# Written by `forge lock`. Commit it.\n" + header + " " + version + "\n")
+	keys := slices.SortedFunc(maps.Keys(f.Entries), func(x, y Key) int {
+		return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Name, y.Name))
+	})
+	for _, key := range keys {
+		b.WriteString("\n" + join(Line{key.Kind, key.Name}) + "\n")
+		for _, line := range f.Entries[key] {
+			b.WriteString("  " + join(line) + "\n")
+		}
+	}
+	return b.Bytes()
+}
+
+func join(line Line) string {
+	words := slices.Clone(line)
+	for i, word := range words {
+		quoted := strconv.Quote(word)
+		if word == "" || quoted[1:len(quoted)-1] != word || strings.Contains(word, " ") || strings.ContainsAny(word[:1], "#<=>") {
+			words[i] = quoted
+		}
+	}
+	return strings.Join(words, " ")
+}

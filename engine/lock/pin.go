@@ -1,0 +1,21 @@
+package lock
+
+import (
+	"context"
+
+	"forge/engine/step"
+)
+
+// Pin is a request whose answer lives in forge.lock. Like a step.Action it is a struct of plain, exported data, and
+// each *step.Step in it is built before Resolve is called.
+type Pin interface {
+	// Key names the entry. Pins with one key must want the same answer.
+	Key() Key
+	// Fits reports whether entry is well-formed and answers the request as it is now declared.
+	Fits(entry Entry) bool
+	// Holds reports whether `forge lock --update name` concerns this entry.
+	Holds(entry Entry, name string) bool
+	// Resolve finds the answer, over the network if need be. old is the entry so far, or nil; it should change as
+	// little as it can, apart from the names in update. What Resolve writes to x.Log is shown: say what moved.
+	Resolve(ctx context.Context, x *step.Exec, old Entry, update []string) (Entry, error)
+}

@@ -1,0 +1,150 @@
+// Package report shows a build's progress: live bars on a terminal, plain lines elsewhere.
+package report
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// Reporter writes progress and messages. It is safe for concurrent use, and all that it prints is made Printable.
+type Reporter struct {
+	out      io.Writer
+	terminal bool
+
+	mu          sync.Mutex
+	running     []*Task
+	done, total int
+	live        *live // while steps are shown on a terminal
+}
+
+// New returns a Reporter that writes to out.
+func New(out io.Writer) *Reporter {
+	f, ok := out.(*os.File)
+	return &Reporter{out: out, terminal: ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
+}
+
+// Printf prints a message and ends its line.
+func (r *Reporter) Printf(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.print(fmt.Sprintf(format, args...))
+}
+
+func (r *Reporter) print(text string) {
+	out := r.out
+	if r.live != nil {
+		out = r.live.bars
+	}
+	_, _ = io.WriteString(out, Printable(text)+"\n") // there is nowhere else to complain
+}
+
+// Watch shows the progress of total steps until the returned function is called.
+func (r *Reporter) Watch(total int) (stop func()) {
+	r.mu.Lock()
+	r.done, r.total = 0, total
+	r.mu.Unlock()
+	// Without a terminal, a line now and then tells a CI log's reader that a long step is alive.
+	period, tick := 30*time.Second, r.heartbeat
+	if r.terminal {
+		period, tick = refreshPeriod, r.refresh
+	}
+	quit := make(chan struct{})
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		ticker := time.NewTicker(period)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				tick()
+			case <-quit:
+				return
+			}
+		}
+	})
+	return func() {
+		close(quit)
+		wg.Wait()
+		r.endLive()
+	}
+}
+
+func (r *Reporter) heartbeat() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range r.running {
+		if time.Since(t.began) > 10*time.Second {
+			r.print(fmt.Sprintf("[%d/%d] %s: running, %s", r.done, r.total, t.name, t.progress()))
+		}
+	}
+}
+
+// Skip counts a step that needed no work.
+func (r *Reporter) Skip() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.done++
+}
+
+// Task is a running step. Its methods do nothing on a nil Task.
+type Task struct {
+	name         string
+	began        time.Time
+	bytes, total atomic.Int64
+	status       atomic.Pointer[string]
+}
+
+// Start shows a step as running.
+func (r *Reporter) Start(name string) *Task {
+	t := &Task{name: name, began: time.Now()}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.running = append(r.running, t)
+	return t
+}
+
+// Finish ends a task. One that succeeded gets a line, unless it was too quick to be seen on a terminal.
+func (r *Reporter) Finish(t *Task, succeeded bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.running = slices.DeleteFunc(r.running, func(other *Task) bool { return other == t })
+	r.done++
+	if t.SetStatus(""); succeeded && (!r.terminal || time.Since(t.began) > refreshPeriod) {
+		r.print(fmt.Sprintf("[%d/%d] %s: %s", r.done, r.total, t.name, t.summary()))
+	}
+}
+
+// SetTotal says how many bytes the task will handle.
+func (t *Task) SetTotal(bytes int64) {
+	if t != nil {
+		t.total.Store(bytes)
+	}
+}
+
+// Set says how many bytes the task has handled.
+func (t *Task) Set(bytes int64) {
+	if t != nil {
+		t.bytes.Store(bytes)
+	}
+}
+
+// Add counts more bytes as handled.
+func (t *Task) Add(bytes int64) {
+	if t != nil {
+		t.bytes.Add(bytes)
+	}
+}
+
+// SetStatus shows a few words beside the task, such as the file that it is compiling.
+func (t *Task) SetStatus(text string) {
+	if t != nil {
+		t.status.Store(&text)
+	}
+}

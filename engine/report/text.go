@@ -1,0 +1,43 @@
+package report
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Printable makes text from a package, a server or a command safe to show. Control codes other than line breaks and
+// tabs are spelled out, and nothing is left that a CI runner would take for a command of its own.
+func Printable(text string) string {
+	var b strings.Builder
+	for line := range strings.Lines(strings.ReplaceAll(text, "\r\n", "\n")) {
+		if strings.HasPrefix(strings.TrimSpace(line), "::") {
+			b.WriteByte('\\')
+		}
+		for i, r := range line {
+			switch {
+			case r == utf8.RuneError && !strings.HasPrefix(line[i:], string(utf8.RuneError)):
+				b.WriteString(strings.Trim(strconv.Quote(line[i:i+1]), `"`))
+			case r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)):
+				b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+			default:
+				b.WriteRune(r)
+			}
+		}
+	}
+	return strings.NewReplacer("##[", `##\[`, "##vso[", `##vso\[`, "##teamcity[", `##teamcity\[`).Replace(b.String())
+}
+
+// Indent returns text with two spaces before each line and no line break at its end.
+func Indent(text string) string {
+	return "  " + strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n  ")
+}
+
+// Count returns a number with its noun, as in "1 step" and "3 steps".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}

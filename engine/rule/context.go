@@ -1,0 +1,77 @@
+package rule
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"forge/engine/label"
+	"forge/engine/lock"
+	"forge/engine/step"
+)
+
+// Settings are the choices of one invocation that can change a result. A rule that heeds one must copy it into its
+// action, so that it is in the key.
+type Settings struct {
+	Epoch     int64 // SOURCE_DATE_EPOCH
+	NoSandbox bool
+}
+
+// Context is what an implementation works with.
+type Context struct {
+	Label      label.Label
+	PackageDir string // relative to the workspace's root; "." for the root itself
+	Tags       []string
+	Settings   Settings
+	Values     []Value // in step with the rule's Attrs
+	// Target returns the dependency that one of the Values refers to.
+	Target func(label.Ref) *Target
+	// Lock returns the workspace's lock file, reading it on first use.
+	Lock func() (*lock.File, error)
+
+	// The rest is what the implementation has declared so far.
+	Steps    []*step.Step
+	Pins     []lock.Pin
+	Warnings []string
+	names    map[string]int
+}
+
+// Step declares a step of this target. name says what it does, in a word or few. Keep it the same from build to
+// build, since forge explain compares a step with the last one of that name.
+func (c *Context) Step(name string, action step.Action) *step.Step {
+	if c.names == nil {
+		c.names = map[string]int{}
+	}
+	if c.names[name]++; c.names[name] > 1 {
+		name += " " + strconv.Itoa(c.names[name])
+	}
+	s := step.New(c.Label, name, action)
+	c.Steps = append(c.Steps, s)
+	return s
+}
+
+// Warnf shows a warning on every build of this target.
+func (c *Context) Warnf(format string, args ...any) {
+	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
+}
+
+// ErrUnpinned is wrapped by the error from Pin for a request that forge.lock does not answer.
+var ErrUnpinned = errors.New("not pinned")
+
+// Pin returns the answer to p from forge.lock. If there is none, or a stale one, the implementation must return the
+// error, wrapped with %w if it adds advice: forge build then stops, and forge lock resolves p and tries again.
+func (c *Context) Pin(p lock.Pin) (lock.Entry, error) {
+	c.Pins = append(c.Pins, p)
+	file, err := c.Lock()
+	if err != nil {
+		return nil, err
+	}
+	entry, ok := file.Entries[p.Key()]
+	switch {
+	case !ok:
+		return nil, fmt.Errorf("%s is %w; run `forge lock %s`", p.Key(), ErrUnpinned, c.Label)
+	case !p.Fits(entry):
+		return nil, fmt.Errorf("%s is %w as it is now declared; run `forge lock %s`", p.Key(), ErrUnpinned, c.Label)
+	}
+	return entry, nil
+}

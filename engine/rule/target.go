@@ -1,0 +1,99 @@
+package rule
+
+import (
+	"slices"
+
+	"forge/engine/label"
+	"forge/engine/step"
+)
+
+// Target is a dependency as a rule sees it: another target, or a source file or folder.
+//
+// The tree of a source file holds that file under its base name; the tree of a source folder holds its contents.
+type Target struct {
+	Label label.Label
+	Rule  *Rule // nil for a source
+	Tree  *step.Step
+	// Dir is the folder, relative to the workspace's root, where a command sees the tree: a source's own folder, or
+	// forge-out/<pkg>/<name>. Several targets may share one.
+	Dir string
+	// Outs names the files and folders in the tree that the target is about, if they are known before it is built.
+	// For a source folder it is ".".
+	Outs      []string
+	Providers []Provider
+}
+
+// IsSource reports whether t is a file or folder of the workspace.
+func (t *Target) IsSource() bool { return t.Rule == nil }
+
+// Provider is typed information that a target passes to those that depend on it. It is known before anything is built
+// and is no part of the target's digest. A built-in provider is a struct of plain data, used by value.
+type Provider interface {
+	// ProviderName is the name by which Starlark knows the provider, such as "EnvironmentInfo".
+	ProviderName() string
+}
+
+// Find returns t's provider of type P.
+func Find[P Provider](t *Target) (found P, ok bool) {
+	for _, p := range t.Providers {
+		if found, ok = p.(P); ok {
+			break
+		}
+	}
+	return found, ok
+}
+
+// Carrier is a provider that stays true when files are moved and merged, such as where they came from.
+type Carrier interface {
+	Provider
+	// Join returns a provider that says all that this one and other, which has the same type, say.
+	Join(other Carrier) Carrier
+}
+
+// Carried returns the providers that a tree made from the files of srcs inherits.
+func Carried(srcs ...*Target) []Provider {
+	var carried []Provider
+	for _, src := range srcs {
+		for _, p := range src.Providers {
+			c, ok := p.(Carrier)
+			if !ok {
+				continue
+			}
+			if i := slices.IndexFunc(carried, func(q Provider) bool { return q.ProviderName() == c.ProviderName() }); i >= 0 {
+				carried[i] = carried[i].(Carrier).Join(c)
+			} else {
+				carried = append(carried, c)
+			}
+		}
+	}
+	return carried
+}
+
+// Environment gives default environment variables to the commands, tests and programs that take the target.
+type Environment struct {
+	Variables map[string]string
+}
+
+// ProviderName implements Provider.
+func (Environment) ProviderName() string { return "EnvironmentInfo" }
+
+// Test makes a target a test. forge build makes only the target's tree; forge test also runs Step, which passes by
+// succeeding. A pass is cached like any result, with its log.
+type Test struct {
+	Step *step.Step
+}
+
+// ProviderName implements Provider.
+func (Test) ProviderName() string { return "TestInfo" }
+
+// Executable tells forge run how to start a target, once its tree is under forge-out. A target without one can be run
+// if its tree holds exactly one executable file.
+type Executable struct {
+	Path string // in the tree
+	Args []string
+	Dir  string            // the folder of the tree to start in; "" is the user's own
+	Env  map[string]string // defaults, which the user's environment overrides
+}
+
+// ProviderName implements Provider.
+func (Executable) ProviderName() string { return "ExecutableInfo" }

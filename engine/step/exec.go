@@ -1,0 +1,70 @@
+package step
+
+import (
+	"fmt"
+	"io"
+
+	"forge/engine/fetch"
+	"forge/engine/jobs"
+	"forge/engine/report"
+	"forge/engine/stamp"
+	"forge/engine/store"
+	"forge/engine/tree"
+)
+
+// Services are what all steps of a build share. Nothing in them may change a step's result.
+type Services struct {
+	Store   *store.Store
+	Jobs    *jobs.Pool // a Work step holds one slot, and may take more
+	Fetcher *fetch.Client
+	Files   *stamp.Observer // for Probe steps
+	Root    string          // the workspace's absolute path, for Probe steps and messages
+	Limits  Limits
+	// Vary is set by forge verify. A step should then start without any cache of its own, and vary what its result
+	// must not depend on.
+	Vary bool
+}
+
+// Limits bound what outside input may cost. An error for passing one names its flag.
+type Limits struct {
+	UnpackedBytes int64 // of one archive: --max-unpacked-size
+	Entries       int   // of one archive: --max-entries
+	IndexBytes    int64 // of a repository's index: --max-index-size
+	LogBytes      int64 // that one command prints: --max-log-size
+}
+
+// DefaultLimits are well above any real use.
+func DefaultLimits() Limits {
+	return Limits{UnpackedBytes: 128 << 30, Entries: 5_000_000, IndexBytes: 1 << 30, LogBytes: 64 << 20}
+}
+
+// Exec is one run of a step.
+type Exec struct {
+	*Services
+	Step *Step
+	// Log is shown when the step ends, kept with its result, and shown again on each cache hit. After a failure it
+	// is shown below the error. It is not safe for concurrent use.
+	Log      io.Writer
+	Progress *report.Task // may be nil
+	Inputs   map[*Step]*tree.Tree
+	// Then may be set by a Probe step that returns no tree. The build then runs that step, which may head a whole new
+	// graph, and takes its tree. This is for work whose shape is only known once an input has been built.
+	Then *Step
+}
+
+// Tree returns what one of the action's input steps made. For a nil step it returns the empty tree.
+func (x *Exec) Tree(input *Step) *tree.Tree {
+	if input == nil {
+		return tree.Empty()
+	}
+	t, ok := x.Inputs[input]
+	if !ok {
+		panic(fmt.Sprintf("step: %s reads %s, which is not a field of its action", x.Step, input))
+	}
+	return t
+}
+
+// Warnf adds a warning to the log.
+func (x *Exec) Warnf(format string, args ...any) {
+	fmt.Fprintf(x.Log, "warning: "+format+"\n", args...)
+}

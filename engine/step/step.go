@@ -1,0 +1,67 @@
+// Package step defines the unit of work: an action that turns input trees into one tree.
+package step
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"forge/engine/label"
+	"forge/engine/tree"
+)
+
+// Action is what a step does. It must be a struct of plain data, because it is also the step's cache key:
+//
+//   - Every field must be exported, and is part of the key under its name in snake case, or under its `key:"name"` tag.
+//   - A field tagged `key:"-"` is left out. That is only right if it cannot change the result, as with a mirror's URL.
+//   - Every *Step in it, at any depth, is an input. It runs first, and its output's digest stands for it in the key.
+//
+// Fields may be strings, booleans, integers, digests, and slices, string-keyed maps, pointers and structs of those.
+type Action interface {
+	// Run makes the tree. Its files must be in x.Store when it returns.
+	Run(ctx context.Context, x *Exec) (*tree.Tree, error)
+}
+
+// Kind says what a step needs in order to run.
+type Kind uint8
+
+const (
+	// Work holds a job slot while it runs.
+	Work Kind = iota
+	// Download holds a download slot instead. Its result is pinned, so forge verify does not repeat it.
+	Download
+	// Probe reads the workspace or the host through Exec.Files, or plans further steps through Exec.Then. It is never
+	// cached and never reported; the build is redone when something that it looked at changes.
+	Probe
+)
+
+// Traits tell the dispatcher how to treat a step. An Action that needs other than the zero value has a method
+// Traits() Traits.
+type Traits struct {
+	Kind Kind
+	// Private keeps the result out of shared caches.
+	Private bool
+	// Cost is a rough guess at the running time, by which long chains start first.
+	Cost time.Duration
+}
+
+// Step is one node of the build graph. It does not change once it is made.
+type Step struct {
+	Owner  label.Label
+	Name   string // what it does, in a word or few; unique within its owner
+	Action Action
+	Traits
+	Inputs []*Step // in the order of the action's fields; one may occur twice
+}
+
+// New returns a step. Rules call rule.Context.Step instead.
+func New(owner label.Label, name string, action Action) *Step {
+	s := &Step{Owner: owner, Name: name, Action: action}
+	if a, ok := action.(interface{ Traits() Traits }); ok {
+		s.Traits = a.Traits()
+	}
+	s.Inputs = appendInputs(nil, reflect.ValueOf(action))
+	return s
+}
+
+func (s *Step) String() string { return s.Owner.String() + " " + s.Name }

@@ -1,0 +1,146 @@
+// Package core has the rules that edit trees.
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"forge/engine/edit"
+	"forge/engine/rule"
+	"forge/engine/tree"
+)
+
+// Rules returns the tree-editing rules.
+func Rules() rule.Set {
+	return rule.Set{Rules: []*rule.Rule{
+		rule.Define("filegroup", "Collects sources and targets into one tree. A source keeps its path in its package.",
+			filegroupAttrs{}, filegroup),
+		rule.Define("write_file", "Makes a tree of one file.", writeFileAttrs{}, writeFile),
+		rule.Define("symlinks", "Makes a tree of symbolic links.", symlinksAttrs{}, symlinks),
+		rule.Define("relocate", "Moves a tree, or a part of it, into a folder.", relocateAttrs{}, relocate),
+		rule.Define("merge", "Lays trees over each other. Equal files appear once, an existing folder keeps its mode "+
+			"and owner, and a folder that meets a link goes where the link leads. A source folder gives its contents.",
+			mergeAttrs{}, merge),
+	}, Providers: []rule.Provider{rule.Environment{}, rule.Executable{}, rule.Test{}}}
+}
+
+type filegroupAttrs struct {
+	Srcs   []*rule.Target    `attr:"srcs" doc:"Source files, source folders and targets."`
+	Modes  map[string]int    `attr:"modes" doc:"Modes by path or pattern, such as {\"bin/*\": 0o4755}. Of two that match, the longer wins."`
+	Owners map[string]string `attr:"owners" doc:"Numeric owners by path or pattern, such as {\"etc/shadow\": \"0:42\"}."`
+}
+
+func filegroup(c *rule.Context, a filegroupAttrs) (rule.Result, error) {
+	// A group of the package's own sources appears to commands where those sources lie.
+	result := rule.Result{Dir: c.PackageDir}
+	parts := parts(a.Srcs)
+	for i, src := range a.Srcs {
+		if src.IsSource() {
+			if parts[i].At = src.Label.Name; src.Outs[0] != "." {
+				parts[i].At = path.Dir(src.Label.Name)
+			}
+			result.Outs = append(result.Outs, src.Label.Name)
+		}
+		if path.Join(c.PackageDir, parts[i].At) != src.Dir {
+			result.Dir = ""
+		}
+	}
+	if len(result.Outs) < len(a.Srcs) {
+		result.Outs = nil
+	}
+	result.Tree, result.Providers = c.Step("collect", edit.Merge{Srcs: parts}), rule.Carried(a.Srcs...)
+	changes, err := a.changes()
+	if len(changes) > 0 {
+		result.Tree, result.Dir = c.Step("set modes", edit.Restyle{Src: result.Tree, Changes: changes}), ""
+	}
+	return result, err
+}
+
+func (a filegroupAttrs) changes() ([]edit.Change, error) {
+	var changes []edit.Change
+	for _, pattern := range slices.Sorted(maps.Keys(a.Modes)) {
+		mode := a.Modes[pattern]
+		if mode < 0 || mode > 0o7777 {
+			return nil, fmt.Errorf("modes[%q]: %d is not a mode; write it in octal, as 0o755", pattern, mode)
+		}
+		if isDecimalSlip(mode) {
+			return nil, fmt.Errorf("modes[%q]: %d is %#o in octal; did you mean 0o%d?", pattern, mode, mode, mode)
+		}
+		changes = append(changes, edit.Change{Pattern: pattern, Mode: new(tree.Mode(mode))})
+	}
+	for _, pattern := range slices.Sorted(maps.Keys(a.Owners)) {
+		user, group, _ := strings.Cut(a.Owners[pattern], ":")
+		uid, badUser := strconv.ParseUint(user, 10, 32)
+		gid, badGroup := strconv.ParseUint(group, 10, 32)
+		if badUser != nil || badGroup != nil {
+			return nil, fmt.Errorf("owners[%q]: %q is not a numeric user and group, such as \"0:42\"", pattern, a.Owners[pattern])
+		}
+		changes = append(changes, edit.Change{Pattern: pattern, Owner: &edit.Owner{UID: uint32(uid), GID: uint32(gid)}})
+	}
+	slices.SortStableFunc(changes, func(x, y edit.Change) int { return cmp.Compare(len(x.Pattern), len(y.Pattern)) })
+	return changes, nil
+}
+
+// isDecimalSlip recognises a common mode written without its 0o. Read as decimal, each is a mode that nobody wants.
+func isDecimalSlip(mode int) bool {
+	return slices.Contains([]int{400, 440, 444, 500, 550, 555, 600, 640, 644, 660, 664, 666, 700, 750, 755, 770, 775, 777, 1777, 2755, 2775}, mode)
+}
+
+func parts(srcs []*rule.Target) []edit.Part {
+	parts := make([]edit.Part, len(srcs))
+	for i, src := range srcs {
+		parts[i] = edit.Part{Name: src.Label.String(), Tree: src.Tree}
+	}
+	return parts
+}
+
+type writeFileAttrs struct {
+	Out        string `attr:"out" doc:"The file's path in the tree. By default, the target's name."`
+	Content    string `attr:"content" doc:"The text, written as it is."`
+	Executable bool   `attr:"executable" doc:"Whether the mode is 0755 instead of 0644."`
+}
+
+func writeFile(c *rule.Context, a writeFileAttrs) (rule.Result, error) {
+	out, err := tree.Clean(cmp.Or(a.Out, c.Label.Name))
+	write := edit.Write{Out: out, Content: a.Content, Executable: a.Executable}
+	return rule.Result{Tree: c.Step("write", write), Outs: []string{out}}, err
+}
+
+type symlinksAttrs struct {
+	Links map[string]string `attr:"links,required" doc:"Each link's path, with its target as ln -s takes it."`
+}
+
+func symlinks(c *rule.Context, a symlinksAttrs) (rule.Result, error) {
+	return rule.Result{Tree: c.Step("link", edit.Link(a))}, nil
+}
+
+type relocateAttrs struct {
+	Src         *rule.Target `attr:"src,required" doc:"The tree. A source folder gives its contents."`
+	To          string       `attr:"to" doc:"The folder to put it in. By default, the root."`
+	StripPrefix string       `attr:"strip_prefix" doc:"Take only the contents of this folder."`
+	Include     []string     `attr:"include" doc:"Take only what matches these patterns, below strip_prefix. Each must match."`
+	Exclude     []string     `attr:"exclude" doc:"Leave out what matches these patterns."`
+}
+
+func relocate(c *rule.Context, a relocateAttrs) (rule.Result, error) {
+	to, err := tree.Clean(a.To)
+	move := edit.Move{Src: a.Src.Tree, StripPrefix: a.StripPrefix, Include: a.Include, Exclude: a.Exclude, To: to}
+	return rule.Result{Tree: c.Step("move", move), Providers: rule.Carried(a.Src)}, err
+}
+
+type mergeAttrs struct {
+	Srcs     []*rule.Target `attr:"srcs,required" doc:"The trees, lowest first."`
+	Override []string       `attr:"override" doc:"Paths or patterns where a later tree replaces an earlier one. Elsewhere, different files at one path are an error."`
+}
+
+func merge(c *rule.Context, a mergeAttrs) (rule.Result, error) {
+	return rule.Result{
+		Tree:      c.Step("merge", edit.Merge{Srcs: parts(a.Srcs), Override: a.Override}),
+		Providers: rule.Carried(a.Srcs...),
+	}, nil
+}

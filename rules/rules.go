@@ -1,0 +1,14 @@
+// Package rules lists the built-in rules.
+package rules
+
+import (
+	"forge/engine/rule"
+	"forge/rules/core"
+)
+
+// All returns the built-in rules, a set for each folder, in the order of the reference.
+func All() []rule.Set {
+	return []rule.Set{
+		core.Rules(),
+	}
+}
