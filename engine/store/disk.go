@@ -23,6 +23,9 @@ import (
 // tree's whatever the umask, less setuid and setgid, and the owner can always enter a folder. Owners, xattrs and
 // devices stay in the manifest.
 func (s *Store) Export(ctx context.Context, t *tree.Tree, dir string, epoch time.Time) error {
+	if err := s.Prefetch(ctx, t.Contents()); err != nil {
+		return err
+	}
 	at := unix.NsecToTimespec(epoch.UnixNano())
 	date := func(e tree.Entry) error {
 		return unix.UtimesNanoAt(unix.AT_FDCWD, dir+"/"+e.Path, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)

@@ -106,29 +106,11 @@ func (s *Store) Path(ctx context.Context, b digest.Blob) (string, error) {
 		_, err := s.PutBytes(data)
 		return path, err
 	}
-	if s.Fallback == nil {
-		return "", &LostError{Blob: b}
+	cause := s.fallBack(ctx, []digest.Blob{b})
+	if !s.check(b) {
+		return "", lost(ctx, b, cause)
 	}
-	_, err, _ := s.checking.Do(b.Digest.Hex(), func() (any, error) { return nil, s.fallBack(ctx, b) })
-	return path, err
-}
-
-func (s *Store) fallBack(ctx context.Context, b digest.Blob) error {
-	w, err := s.Create()
-	if err != nil {
-		return err
-	}
-	defer w.Discard()
-	if err := s.Fallback(ctx, b, w); ctx.Err() != nil {
-		return context.Cause(ctx)
-	} else if err != nil {
-		return &LostError{b, err}
-	}
-	if got := w.Blob(); got != b {
-		return &LostError{b, fmt.Errorf("got %s in its place", got.Digest)}
-	}
-	_, err = w.Commit()
-	return err
+	return path, nil
 }
 
 // Open opens a verified blob.

@@ -38,9 +38,6 @@ type Dir string
 
 func (d Dir) path(name string) string { return string(d) + "/v1/" + name }
 
-// Fallback supplies a blob that the cache lacks, by writing it to w. The store checks what it gets.
-type Fallback func(ctx context.Context, b digest.Blob, w *Writer) error
-
 // Store is one process's session with a cache. It is safe for concurrent use.
 type Store struct {
 	Dir Dir
@@ -56,6 +53,7 @@ type Store struct {
 	sound    map[digest.Digest]struct{}   // blobs that this process wrote or hashed
 	inline   map[digest.Digest][]byte     // manifests that came inside records
 	trees    map[digest.Digest]*tree.Tree // decoded manifests
+	fetching map[digest.Digest]*fetching  // blobs that the Fallback is being asked for
 	unpacked map[string]struct{}          // folders that this process filled or checked
 }
 
@@ -66,6 +64,7 @@ func Open(ctx context.Context, dir Dir) (*Store, error) {
 	s := &Store{
 		Dir: dir, sound: map[digest.Digest]struct{}{}, inline: map[digest.Digest][]byte{},
 		trees: map[digest.Digest]*tree.Tree{}, unpacked: map[string]struct{}{},
+		fetching: map[digest.Digest]*fetching{},
 	}
 	if err := s.begin(ctx); err != nil {
 		return nil, fmt.Errorf("open the cache (choose another with --cache-dir): %w", err)

@@ -43,6 +43,17 @@ func (t *Tree) Files() []Entry {
 	return slices.DeleteFunc(slices.Clone(t.entries), func(e Entry) bool { return e.Kind != File })
 }
 
+// Contents returns the content of each regular file.
+func (t *Tree) Contents() []digest.Blob {
+	var blobs []digest.Blob
+	for i := range t.entries {
+		if t.entries[i].Kind == File {
+			blobs = append(blobs, t.entries[i].Content)
+		}
+	}
+	return blobs
+}
+
 // Blob identifies the tree's manifest. Its digest is the digest of the tree.
 func (t *Tree) Blob() digest.Blob {
 	t.once.Do(func() { t.blob = digest.Of(t.Encode()) })
