@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -23,10 +22,8 @@ type Lease struct {
 	fifo   *Fifo
 	memory int64 // bytes reserved for each of the command's jobs
 
-	lent     int  // slots in the pipe or in the command's hands
-	offer    int  // how many to offer at the next tick
-	watching bool // oomKills is set
-	oomKills int64
+	lent  int // slots in the pipe or in the command's hands
+	offer int // how many to offer at the next tick
 }
 
 // A lender serves the leases of a pool.
@@ -84,19 +81,6 @@ func (l *Lease) End() {
 	l.releaseMemory()
 }
 
-// OutOfMemory returns an error if the kernel killed a process for lack of
-// memory while the command ran. It explains a failure, so ask only after one.
-func (l *Lease) OutOfMemory() error {
-	d := l.lender
-	d.mu.Lock()
-	watching, before := l.watching, l.oomKills
-	d.mu.Unlock()
-	if !watching || thisMachine().oomKills() <= before {
-		return nil
-	}
-	return fmt.Errorf("out of memory: the kernel killed a process, with %d MiB for up to %d jobs", d.limit()>>20, d.pool.Size())
-}
-
 // rebalance takes back what commands have left idle and offers more to those
 // that used all they had.
 func (d *lender) rebalance() {
@@ -107,9 +91,6 @@ func (d *lender) rebalance() {
 	}
 	for _, l := range d.leases {
 		l.recall()
-		if !l.watching {
-			l.watching, l.oomKills = true, thisMachine().oomKills()
-		}
 	}
 	d.turn++
 	for i := range d.leases {

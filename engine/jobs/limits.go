@@ -63,19 +63,6 @@ func (m machine) memory() int64 {
 	return limit
 }
 
-// oomKills counts the processes killed for lack of memory so far, in the
-// nearest group that keeps count.
-func (m machine) oomKills() int64 {
-	for _, dir := range m.groups("memory") {
-		for _, name := range []string{"/memory.events", "/memory.oom_control"} {
-			if n := m.field(dir+name, "oom_kill"); n >= 0 {
-				return n
-			}
-		}
-	}
-	return m.field("proc/vmstat", "oom_kill")
-}
-
 // groups returns the folders of the process's group and of those above it. A
 // container that has only its own group mounted finds it as the last of them.
 func (m machine) groups(controller string) []string {

@@ -8,7 +8,6 @@ import (
 func machineWith(files map[string]string) machine {
 	root := fstest.MapFS{
 		"proc/meminfo": {Data: []byte("MemTotal:  67108864 kB\n")},
-		"proc/vmstat":  {Data: []byte("pgfault 5\noom_kill 9\n")},
 	}
 	for name, text := range files {
 		root[name] = &fstest.MapFile{Data: []byte(text)}
@@ -18,43 +17,39 @@ func machineWith(files map[string]string) machine {
 
 func TestContainerLimits(t *testing.T) {
 	for _, c := range []struct {
-		name     string
-		files    map[string]string
-		jobs     int
-		oomKills int64
+		name  string
+		files map[string]string
+		jobs  int
 	}{
-		{"no control groups", nil, 16, 9},
+		{"no control groups", nil, 16},
 		{"unlimited", map[string]string{
-			"proc/self/cgroup":            "0::/\n",
-			"sys/fs/cgroup/cpu.max":       "max 100000\n",
-			"sys/fs/cgroup/memory.max":    "max\n",
-			"sys/fs/cgroup/memory.events": "oom 1\noom_kill 0\n",
-		}, 16, 0},
+			"proc/self/cgroup":         "0::/\n",
+			"sys/fs/cgroup/cpu.max":    "max 100000\n",
+			"sys/fs/cgroup/memory.max": "max\n",
+		}, 16},
 		{"quota on a parent group", map[string]string{
 			"proc/self/cgroup":              "0::/pod/job\n",
 			"sys/fs/cgroup/pod/cpu.max":     "250000 100000\n",
 			"sys/fs/cgroup/pod/job/cpu.max": "max 100000\n",
-		}, 3, 9},
+		}, 3},
 		{"little memory", map[string]string{
 			"proc/self/cgroup":         "0::/\n",
 			"sys/fs/cgroup/memory.max": "1000000\n",
-		}, 1, 9},
+		}, 1},
 		{"version 1 with only the own group mounted", map[string]string{
 			"proc/self/cgroup":                           "4:memory:/docker/a\n1:cpu,cpuacct:/docker/a\n0::/\n",
 			"sys/fs/cgroup/cpu/cpu.cfs_quota_us":         "800000\n",
 			"sys/fs/cgroup/cpu/cpu.cfs_period_us":        "100000\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "2147483648\n",
-			"sys/fs/cgroup/memory/memory.oom_control":    "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n",
-		}, 4, 2},
+		}, 4},
 		{"version 1 quota", map[string]string{
 			"proc/self/cgroup":                    "1:cpu,cpuacct:/\n",
 			"sys/fs/cgroup/cpu/cpu.cfs_quota_us":  "50000\n",
 			"sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
-		}, 1, 9},
+		}, 1},
 	} {
-		m := machineWith(c.files)
-		if jobs, kills := m.jobs(16), m.oomKills(); jobs != c.jobs || kills != c.oomKills {
-			t.Errorf("%s: %d jobs and %d kills, want %d and %d", c.name, jobs, kills, c.jobs, c.oomKills)
+		if jobs := machineWith(c.files).jobs(16); jobs != c.jobs {
+			t.Errorf("%s: %d jobs, want %d", c.name, jobs, c.jobs)
 		}
 	}
 }
