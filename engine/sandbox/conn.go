@@ -23,6 +23,8 @@ type setup struct {
 	Unconfined bool
 	// Chore, if set, is all that the worker is for.
 	Chore *chore
+	// Machine asks for a root in memory, whose descriptor comes with the reply.
+	Machine bool
 }
 
 // A request comes with descriptors: standard output and error, standard input
@@ -34,6 +36,8 @@ type request struct {
 	Mounts    []Mount
 	Time      int64
 	Stdin     bool
+	// Chore, if set, is to be done in a machine's root instead.
+	Chore *chore
 }
 
 type reply struct {

@@ -46,6 +46,8 @@ func NewPool(opts Options) *Pool { return &Pool{opts: opts} }
 // Unconfined reports whether commands run without a sandbox.
 func (p *Pool) Unconfined() bool { return p.opts.Unconfined }
 
+var errUnconfinedRoot = errors.New("--no-sandbox cannot run a command that has its own root, which would act on this machine instead")
+
 // Run runs a command, and returns once it and every process that it started
 // are gone. A command that ran and failed gives an *ExitError.
 func (p *Pool) Run(ctx context.Context, c *Command) error {
@@ -53,16 +55,13 @@ func (p *Pool) Run(ctx context.Context, c *Command) error {
 		return errors.New("run command: no program given")
 	}
 	if p.opts.Unconfined && (!c.Root.isHost() || c.Root.Superuser) {
-		return errors.New("--no-sandbox cannot run a command that has its own root, which would act on this machine instead")
+		return errUnconfinedRoot
 	}
 	w, err := p.take(&c.Root)
 	if err != nil {
 		return err
 	}
-	// A worker between fork and exec holds our descriptors. If one of them
-	// wrote a program that this command runs, that would fail with ETXTBSY.
-	p.starting.Lock()
-	p.starting.Unlock() //nolint:staticcheck // a barrier
+	p.waitForForks()
 
 	if c.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -91,6 +90,13 @@ func (p *Pool) Run(ctx context.Context, c *Command) error {
 	return nil
 }
 
+// waitForForks waits until no worker is between fork and exec, where it holds our
+// descriptors. If one of them wrote a program, running that would fail with ETXTBSY.
+func (p *Pool) waitForForks() {
+	p.starting.Lock()
+	p.starting.Unlock() //nolint:staticcheck // a barrier
+}
+
 // Close stops the workers and deletes their folders. No command may be running.
 func (p *Pool) Close() error {
 	var errs []error
@@ -115,7 +121,7 @@ func (p *Pool) take(root *Root) (*process, error) {
 			return nil, err
 		}
 	}
-	return p.start(root)
+	return p.start(root, false)
 }
 
 func (p *Pool) takeIdle(root *Root) *process {
@@ -143,7 +149,7 @@ func (p *Pool) put(w *process) {
 	}
 }
 
-func (p *Pool) start(root *Root) (*process, error) {
+func (p *Pool) start(root *Root, machine bool) (*process, error) {
 	if len(root.Layers) > 1 && root.Writable == "" {
 		return nil, errors.New("start the sandbox: a read-only root has only one layer")
 	}
@@ -154,7 +160,7 @@ func (p *Pool) start(root *Root) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := setup{Root: *root, Scratch: realPath(dir), Unconfined: p.opts.Unconfined}
+	s := setup{Root: *root, Scratch: realPath(dir), Unconfined: p.opts.Unconfined, Machine: machine}
 	home, _ := os.UserHomeDir()
 	for _, path := range append([]string{home, dir}, p.opts.Hide...) {
 		if path != "" {

@@ -44,6 +44,8 @@ type site interface {
 type worker struct {
 	conn *conn
 	site site
+	// memory is the file system of a machine.
+	memory *os.File
 	// forking keeps a command from starting once the pool has hung up.
 	forking sync.Mutex
 }
@@ -65,10 +67,20 @@ func (w *worker) serve() {
 		return
 	}
 	go w.exitOnHangUp()
-	for w.conn.send(&reply{}) == nil {
+	var handle []*os.File
+	if s.Machine {
+		handle = append(handle, w.memory)
+	}
+	for ; w.conn.send(&reply{}, handle...) == nil; handle = nil {
 		var r request
 		if w.conn.receive(&r) != nil {
 			return
+		}
+		if r.Chore != nil {
+			r.Chore.Dir = memoryRoot(int(w.memory.Fd()))
+			inodes, err := r.Chore.do()
+			_ = w.conn.send(&reply{Inodes: inodes, Err: errorText(err)})
+			continue
 		}
 		status, err := w.run(&r, w.conn.received)
 		// The pool waits for the end of the output, and then finds the reply.
@@ -76,7 +88,8 @@ func (w *worker) serve() {
 		for _, fd := range w.conn.received {
 			unix.Close(fd)
 		}
-		if w.site.leave() != nil {
+		// A machine's commands belong together, so one may leave traces for the next.
+		if w.site.leave() != nil && !s.Machine {
 			return
 		}
 	}
@@ -102,6 +115,11 @@ func (w *worker) prepare(s *setup) (err error) {
 	for _, name := range []string{"work", "tmp"} {
 		if err := os.Mkdir(filepath.Join(s.Scratch, name), 0o755); err != nil {
 			return fmt.Errorf("%v", err) //nolint:errorlint // a full disk is no refusal
+		}
+	}
+	if s.Machine {
+		if w.memory, err = mountMachine(s); err != nil {
+			return err
 		}
 	}
 	if s.Unconfined {
