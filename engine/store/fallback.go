@@ -30,8 +30,7 @@ func (s *Store) Receive(b digest.Blob, r io.Reader) error {
 		defer chunks.Put(large)
 		buf = large[:]
 	}
-	// One byte more than is due ends an endless reader as a mismatch.
-	if _, err := io.CopyBuffer(w, io.LimitReader(r, b.Size+1), buf); err != nil {
+	if _, err := io.CopyBuffer(w, r, buf); err != nil {
 		return err
 	}
 	if w.Blob() != b {
