@@ -34,10 +34,10 @@ const (
 
 // A transport makes single attempts at requests in one protocol.
 type transport interface {
-	capabilities(context.Context) (Capabilities, error)
+	capabilities(context.Context) (limits, error)
 	getResult(ctx context.Context, action Blob) (*pb.ActionResult, error)
 	putResult(ctx context.Context, action Blob, result *pb.ActionResult) error
-	// missing, write and read get groups that Capabilities allow: one blob of
+	// missing, write and read get groups that limits allow: one blob of
 	// any size, or a batch. read returns the blobs that are absent or damaged.
 	missing(context.Context, []Blob) ([]Blob, error)
 	write(context.Context, *watchdog, []Blob, Source) error
@@ -45,10 +45,10 @@ type transport interface {
 	close()
 }
 
-// Capabilities are what a server says of itself.
-type Capabilities struct {
-	ReadOnly    bool  // it refuses this client's records
-	MaxBlob     int64 // the largest blob that it takes, or 0 for any
+// limits are what a server says of itself.
+type limits struct {
+	readOnly    bool  // it refuses this client's records
+	maxBlob     int64 // the largest blob that it takes, or 0 for any
 	noExecution error // why it cannot run commands, or nil
 	batchBytes  int64 // 0 if blobs travel one at a time
 	findCount   int   // how many blobs one request may ask after
@@ -64,7 +64,7 @@ type Client struct {
 	transfers         *semaphore.Weighted
 
 	asking *semaphore.Weighted // guards caps, and unlike a mutex heeds a context
-	caps   *Capabilities
+	caps   *limits
 
 	mu      sync.Mutex
 	uploads map[Blob]*upload
@@ -96,6 +96,9 @@ func New(o Options) (*Client, error) {
 // String names the server for messages, without anything that may be a secret.
 func (c *Client) String() string { return c.server.url.Scheme + "://" + c.server.url.Host }
 
+// Address identifies the cache: the URL without its user and password.
+func (c *Client) Address() string { return c.server.url.String() }
+
 // Close drops the client's connections.
 func (c *Client) Close() { c.transport.close() }
 
@@ -116,9 +119,9 @@ func (c *Client) do(ctx context.Context, size int64, attempt func(context.Contex
 	}
 }
 
-// Capabilities asks the server once, and remembers the answer.
-func (c *Client) Capabilities(ctx context.Context) (Capabilities, error) {
-	var caps Capabilities
+// capabilities asks the server once, and remembers the answer.
+func (c *Client) capabilities(ctx context.Context) (limits, error) {
+	var caps limits
 	err := c.do(ctx, 0, func(ctx context.Context, _ *watchdog) (err error) {
 		if err := c.asking.Acquire(ctx, 1); err != nil {
 			return err
@@ -136,7 +139,7 @@ func (c *Client) Capabilities(ctx context.Context) (Capabilities, error) {
 
 // Result returns the record of an action, or nil if the server has none.
 func (c *Client) Result(ctx context.Context, action Blob) (result *pb.ActionResult, err error) {
-	if _, err := c.Capabilities(ctx); err != nil {
+	if _, err := c.capabilities(ctx); err != nil {
 		return nil, err
 	}
 	err = c.do(ctx, 0, func(ctx context.Context, _ *watchdog) (err error) {
@@ -149,26 +152,37 @@ func (c *Client) Result(ctx context.Context, action Blob) (result *pb.ActionResu
 	return result, err
 }
 
-// PutResult records the result of an action. The action, its command and every
-// blob that the result names must have been uploaded.
-func (c *Client) PutResult(ctx context.Context, action Blob, result *pb.ActionResult) error {
+// PutResult uploads blobs and then records the result of an action. The blobs
+// must include the action, its command and all that the result names.
+func (c *Client) PutResult(ctx context.Context, action Blob, result *pb.ActionResult, blobs []Blob, source Source) error {
+	caps, err := c.capabilities(ctx)
+	if err != nil {
+		return err
+	}
+	if caps.readOnly {
+		return &Error{Code: codes.PermissionDenied, text: "the server takes no results from this client"}
+	}
+	if err := c.Upload(ctx, blobs, source); err != nil {
+		return err
+	}
 	return c.do(ctx, 0, func(ctx context.Context, _ *watchdog) error {
 		return c.transport.putResult(ctx, action, result)
 	})
 }
 
-// Download hands each blob to sink, from several goroutines, and returns those
-// that the server lacks or holds damaged.
-func (c *Client) Download(ctx context.Context, blobs []Blob, sink Sink) (lost []Blob, err error) {
-	caps, err := c.Capabilities(ctx)
+// Download hands each blob to sink, from several goroutines. If the server lacks
+// some or holds them damaged, it still gets the rest, and returns ErrDamaged.
+func (c *Client) Download(ctx context.Context, blobs []Blob, sink Sink) error {
+	caps, err := c.capabilities(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if i := slices.IndexFunc(blobs, func(b Blob) bool { return b.Size == 0 }); i >= 0 {
 		if err := sink(blobs[i], strings.NewReader("")); err != nil {
-			return nil, err
+			return err
 		}
 	}
+	var lost []Blob
 	err = each(ctx, batches(distinct(blobs), caps.batchBytes), func(ctx context.Context, group []Blob) error {
 		return c.do(ctx, totalSize(group), func(ctx context.Context, dog *watchdog) error {
 			gone, err := c.transport.read(ctx, dog, group, sink)
@@ -185,25 +199,24 @@ func (c *Client) Download(ctx context.Context, blobs []Blob, sink Sink) (lost []
 			return nil
 		})
 	})
-	return lost, err
+	if err == nil && len(lost) > 0 {
+		err = fmt.Errorf("%w: blob %s is missing or does not match its digest", ErrDamaged, lost[0].Digest)
+	}
+	return err
 }
 
-// Read returns one blob, which must be small enough to hold in memory. A blob
-// that is absent or damaged is ErrDamaged, since something named it.
+// Read returns one blob, which must be small enough to hold in memory.
 func (c *Client) Read(ctx context.Context, b Blob) ([]byte, error) {
 	if b.Size > maxMessage {
 		return nil, fmt.Errorf("%w: blob %s is too large for a listing or a log", ErrDamaged, b.Digest)
 	}
 	var data []byte
-	lost, err := c.Download(ctx, []Blob{b}, func(b Blob, r io.Reader) (err error) {
+	err := c.Download(ctx, []Blob{b}, func(b Blob, r io.Reader) (err error) {
 		if data, err = io.ReadAll(r); err == nil && digest.Of(data) != b {
 			return ErrDamaged
 		}
 		return err
 	})
-	if err == nil && len(lost) > 0 {
-		err = fmt.Errorf("%w: blob %s is missing or does not match its digest", ErrDamaged, b.Digest)
-	}
 	return data, err
 }
 

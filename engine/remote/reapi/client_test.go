@@ -76,10 +76,10 @@ func send(t *testing.T, c *Client, ms Messages) {
 	}
 }
 
-func download(ctx context.Context, c *Client, blobs []Blob) (got Messages, lost []Blob, err error) {
+func download(ctx context.Context, c *Client, blobs []Blob) (got Messages, err error) {
 	var mu sync.Mutex
 	got = Messages{}
-	lost, err = c.Download(ctx, blobs, func(b Blob, r io.Reader) error {
+	err = c.Download(ctx, blobs, func(b Blob, r io.Reader) error {
 		data, err := io.ReadAll(r)
 		if err != nil {
 			return err
@@ -92,15 +92,15 @@ func download(ctx context.Context, c *Client, blobs []Blob) (got Messages, lost 
 		got[b] = data
 		return nil
 	})
-	return got, lost, err
+	return got, err
 }
 
 func roundTrip(t *testing.T, c *Client) {
 	t.Helper()
 	ms := samples()
 	send(t, c, ms)
-	if got, lost, err := download(t.Context(), c, ms.Blobs()); err != nil || len(lost) > 0 || len(got) != len(ms) {
-		t.Fatalf("got %d of %d blobs, lost %v, error %v", len(got), len(ms), lost, err)
+	if got, err := download(t.Context(), c, ms.Blobs()); err != nil || len(got) != len(ms) {
+		t.Fatalf("got %d of %d blobs, error %v", len(got), len(ms), err)
 	}
 }
 
@@ -156,12 +156,12 @@ func TestLostBlobsAreReportedAndRepaired(t *testing.T) {
 				damage(e, remotetest.BlobKey(ms[small]))
 				damage(e, remotetest.BlobKey(ms[large]))
 			})
-			if got, lost, err := download(t.Context(), c, ms.Blobs()); err != nil || len(lost) != 2 || len(got) != 1 {
-				t.Fatalf("%s: got %d blobs, lost %v, error %v", name, len(got), lost, err)
+			if got, err := download(t.Context(), c, ms.Blobs()); !errors.Is(err, ErrDamaged) || len(got) != 1 {
+				t.Fatalf("%s: got %d blobs, error %v", name, len(got), err)
 			}
 			send(t, c, ms)
-			if _, lost, err := download(t.Context(), c, ms.Blobs()); err != nil || len(lost) > 0 {
-				t.Fatalf("%s: after sending again, lost %v, error %v", name, lost, err)
+			if _, err := download(t.Context(), c, ms.Blobs()); err != nil {
+				t.Fatalf("%s: after sending again, error %v", name, err)
 			}
 		}
 	})
@@ -203,7 +203,7 @@ func TestATricklingServerTimesOut(t *testing.T) {
 	}))
 	defer s.Close()
 	c := connect(t, Options{URL: s.URL, Timeout: 50 * time.Millisecond})
-	if _, _, err := download(t.Context(), c, []Blob{{Size: 1 << 30}}); Code(err) != codes.DeadlineExceeded {
+	if _, err := download(t.Context(), c, []Blob{{Size: 1 << 30}}); Code(err) != codes.DeadlineExceeded {
 		t.Fatalf("error %v, want a time-out", err)
 	}
 }
@@ -296,7 +296,7 @@ func TestARedirectCarriesNoCredentials(t *testing.T) {
 	if data, err := c.Read(t.Context(), digest.Of([]byte("x"))); string(data) != "x" {
 		t.Errorf("read %q, %v", data, err)
 	}
-	if err := c.PutResult(t.Context(), digest.Of([]byte("x")), &pb.ActionResult{ExitCode: 1}); err == nil {
+	if err := c.PutResult(t.Context(), digest.Of([]byte("x")), &pb.ActionResult{ExitCode: 1}, nil, nothing{}); err == nil {
 		t.Error("a redirected upload counted as stored")
 	}
 }

@@ -34,7 +34,7 @@ const maxRuns = 5
 // server forgets it or its inputs. With ErrTimedOut it also returns whatever
 // output the server kept.
 func (c *Client) Execute(ctx context.Context, e Execution) (*pb.ExecuteResponse, error) {
-	caps, err := c.Capabilities(ctx)
+	caps, err := c.capabilities(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -128,23 +128,23 @@ func (t *grpcTransport) statusError(s *spb.Status) error {
 	return e
 }
 
-func (t *grpcTransport) capabilities(ctx context.Context) (Capabilities, error) {
+func (t *grpcTransport) capabilities(ctx context.Context) (limits, error) {
 	all, err := pb.NewCapabilitiesClient(t.conn).GetCapabilities(ctx, &pb.GetCapabilitiesRequest{InstanceName: t.instance})
 	if err != nil {
-		return Capabilities{}, t.failure(err)
+		return limits{}, t.failure(err)
 	}
 	oldest := cmp.Or(all.GetDeprecatedApiVersion(), all.GetLowApiVersion())
 	if oldest.GetMajor() > 2 {
-		return Capabilities{}, &Error{Code: codes.Unimplemented, text: "the server no longer speaks version 2 of the API"}
+		return limits{}, &Error{Code: codes.Unimplemented, text: "the server no longer speaks version 2 of the API"}
 	}
 	cache := all.GetCacheCapabilities()
 	if !slices.Contains(cache.GetDigestFunctions(), pb.DigestFunction_SHA256) {
-		return Capabilities{}, &Error{Code: codes.Unimplemented, text: "the server does not offer SHA-256 digests"}
+		return limits{}, &Error{Code: codes.Unimplemented, text: "the server does not offer SHA-256 digests"}
 	}
 	update := cache.GetActionCacheUpdateCapabilities()
-	caps := Capabilities{
-		ReadOnly:    update != nil && !update.GetUpdateEnabled(),
-		MaxBlob:     cache.GetMaxCasBlobSizeBytes(),
+	caps := limits{
+		readOnly:    update != nil && !update.GetUpdateEnabled(),
+		maxBlob:     cache.GetMaxCasBlobSizeBytes(),
 		noExecution: whyNoExecution(all),
 		batchBytes:  maxBatch,
 		findCount:   maxBatch / batchOverhead,

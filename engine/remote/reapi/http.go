@@ -121,8 +121,8 @@ func (b httpBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (t *httpTransport) capabilities(context.Context) (Capabilities, error) {
-	return Capabilities{findCount: 1, noExecution: errNeedsGRPC}, nil
+func (t *httpTransport) capabilities(context.Context) (limits, error) {
+	return limits{findCount: 1, noExecution: errNeedsGRPC}, nil
 }
 
 func (t *httpTransport) getResult(ctx context.Context, action Blob) (*pb.ActionResult, error) {

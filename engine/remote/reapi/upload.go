@@ -75,7 +75,7 @@ func (c *Client) send(ctx context.Context, blobs []Blob, source Source) error {
 	if len(blobs) == 0 {
 		return nil
 	}
-	caps, err := c.Capabilities(ctx)
+	caps, err := c.capabilities(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,8 +83,8 @@ func (c *Client) send(ctx context.Context, blobs []Blob, source Source) error {
 		return err
 	}
 	for _, b := range blobs {
-		if caps.MaxBlob > 0 && b.Size > caps.MaxBlob {
-			return fmt.Errorf("a file of %d bytes is over the server's limit of %d", b.Size, caps.MaxBlob)
+		if caps.maxBlob > 0 && b.Size > caps.maxBlob {
+			return fmt.Errorf("a file of %d bytes is over the server's limit of %d", b.Size, caps.maxBlob)
 		}
 	}
 	if err := source.Prepare(ctx, blobs); err != nil {
@@ -99,7 +99,7 @@ func (c *Client) send(ctx context.Context, blobs []Blob, source Source) error {
 
 // wanted returns the blobs that the server lacks, and those that it was seen to
 // hold damaged: a plain file server would otherwise keep them for ever.
-func (c *Client) wanted(ctx context.Context, blobs []Blob, caps Capabilities) ([]Blob, error) {
+func (c *Client) wanted(ctx context.Context, blobs []Blob, caps limits) ([]Blob, error) {
 	var wanted, unknown []Blob
 	c.mu.Lock()
 	for _, b := range blobs {
