@@ -4,11 +4,13 @@ package rules
 import (
 	"forge/engine/rule"
 	"forge/rules/core"
+	"forge/rules/pack"
 )
 
 // All returns the built-in rules, a set for each folder, in the order of the reference.
 func All() []rule.Set {
 	return []rule.Set{
 		core.Rules(),
+		pack.Rules(),
 	}
 }

@@ -21,8 +21,8 @@ type Origin struct {
 	// Distro and Release are what package URLs call the namespace and the
 	// distribution, such as "debian" and "debian-13".
 	Distro, Release string
-	// Date is when the index was signed, as 20060102T150405Z.
-	Date string
+	// Snapshot is a time at which an archive of the repository holds its files.
+	Snapshot string
 	// NotAutomatic marks a suite such as backports, whose versions are taken
 	// only when no other will do.
 	NotAutomatic bool

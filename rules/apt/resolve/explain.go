@@ -5,8 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
-
+	"forge/engine/suggest"
 	"forge/rules/apt/index"
 )
 
@@ -122,18 +121,5 @@ func (s *solver) whyNone(t index.Term) string {
 	if len(providers) > 0 {
 		return fmt.Sprintf("%s is provided by %s, but not in such a version", t.Name, strings.Join(slices.Compact(providers), ", "))
 	}
-	text := fmt.Sprintf("no repository has %s for %s", t.Name, s.index.Arch)
-	best, distance := "", min(3, len(t.Name)/2)
-	for name := range s.index.Names() {
-		if gap := len(name) - len(t.Name); max(gap, -gap) > distance {
-			continue
-		}
-		if d := levenshtein.ComputeDistance(name, t.Name); d < distance || d == distance && name < best {
-			best, distance = name, d
-		}
-	}
-	if best != "" {
-		text += fmt.Sprintf("; did you mean %s?", best)
-	}
-	return text
+	return fmt.Sprintf("no repository has %s for %s%s", t.Name, s.index.Arch, suggest.Hint(t.Name, slices.Collect(s.index.Names())))
 }

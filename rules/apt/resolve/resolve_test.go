@@ -79,7 +79,7 @@ func TestSolve(t *testing.T) {
 			universe: "a 2; Depends: b (?? 1)\na 1",
 			request:  "a", result: "a=1"},
 		{name: "a mistyped name", universe: "pciutils 1", request: "pciutil",
-			result: "no repository has pciutil for amd64; did you mean pciutils?"},
+			result: "no repository has pciutil for amd64 (did you mean pciutils?)"},
 		{name: "a missing version", universe: "a 1\na 3", request: "a (= 2)", result: "the versions of a are 3, 1"},
 		{name: "the chain to a conflict",
 			universe: "a 1; Depends: b\nb 1; Depends: c (>= 1)\nc 1; Conflicts: z\ny 1; Depends: z\nz 1",
