@@ -44,6 +44,12 @@ type Package struct {
 
 func (p *Package) String() string { return p.Name + " " + p.Version }
 
+// SourcePackage returns the name and version of the source that p was built from.
+func (p *Package) SourcePackage() (name, version string) {
+	name, version, _ = strings.Cut(p.Source, "(")
+	return cmp.Or(strings.TrimSpace(name), p.Name), cmp.Or(strings.Trim(version, " )"), p.Version)
+}
+
 // Parse returns the packages of a Packages file that can be installed on arch.
 func Parse(text, arch string, origin *Origin) ([]*Package, error) {
 	var all []*Package
@@ -117,20 +123,25 @@ func New(arch string, lists ...[]*Package) *Index {
 	}
 	x := &Index{Arch: arch, named: make(map[string][]*Package, total), providers: map[string][]*Package{}}
 	for _, list := range lists {
-		for _, p := range list {
-			x.named[p.Name] = append(x.named[p.Name], p)
-			for item := range strings.SplitSeq(p.Provides, ",") {
-				name := strings.TrimSpace(item)
-				if end := strings.IndexAny(name, " \t\r\n(:"); end >= 0 {
-					name = name[:end]
-				}
-				if name != "" {
-					x.providers[name] = append(x.providers[name], p)
-				}
+		x.Add(list)
+	}
+	return x
+}
+
+// Add indexes further packages.
+func (x *Index) Add(list []*Package) {
+	for _, p := range list {
+		x.named[p.Name] = append(x.named[p.Name], p)
+		for item := range strings.SplitSeq(p.Provides, ",") {
+			name := strings.TrimSpace(item)
+			if end := strings.IndexAny(name, " \t\r\n(:"); end >= 0 {
+				name = name[:end]
+			}
+			if name != "" {
+				x.providers[name] = append(x.providers[name], p)
 			}
 		}
 	}
-	return x
 }
 
 // Names yields the name of every real package, in no order.
