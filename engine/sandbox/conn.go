@@ -30,12 +30,13 @@ type setup struct {
 // A request comes with descriptors: standard output and error, standard input
 // if Stdin is set, and then the extra ones.
 type request struct {
-	Argv, Env []string
-	Dir       string
-	Files     []File
-	Mounts    []Mount
-	Time      int64
-	Stdin     bool
+	Argv, Env  []string
+	SearchPath string
+	Dir        string
+	Files      []File
+	Mounts     []Mount
+	Time       int64
+	Stdin      bool
 	// Chore, if set, is to be done in a machine's root instead.
 	Chore *chore
 }

@@ -42,21 +42,21 @@ func (o *openSite) enter(r *request) error {
 	files = append(files, File{Path: WorkDir, Mode: fs.ModeDir | 0o755}, File{Path: TempDir, Mode: fs.ModeDir | 0o755})
 	for i, variable := range r.Env {
 		name, value, _ := strings.Cut(variable, "=")
-		paths := strings.Split(value, ":")
-		for j := range paths {
-			paths[j] = o.hostPath(paths[j])
-		}
-		r.Env[i] = name + "=" + strings.Join(paths, ":")
+		r.Env[i] = name + "=" + o.hostPaths(value)
 	}
-	r.Dir, r.Argv[0] = o.hostPath(r.Dir), o.hostPath(r.Argv[0])
+	r.Dir, r.Argv[0], r.SearchPath = o.hostPaths(r.Dir), o.hostPaths(r.Argv[0]), o.hostPaths(r.SearchPath)
 	return writeFiles(o.scratch, append(files, r.Files...))
 }
 
-func (o *openSite) hostPath(path string) string {
-	if within(path, Base) || path == TempDir {
-		return o.scratch + path
+// hostPaths rewrites those of a colon-separated list of paths that only a sandbox has.
+func (o *openSite) hostPaths(list string) string {
+	paths := strings.Split(list, ":")
+	for i, path := range paths {
+		if within(path, Base) || path == TempDir {
+			paths[i] = o.scratch + path
+		}
 	}
-	return path
+	return strings.Join(paths, ":")
 }
 
 // kill reaches only our children. Theirs then become ours.

@@ -12,6 +12,9 @@ import (
 	"sync"
 )
 
+// ErrNeedsSandbox is an unconfined pool's answer to a command with a root.
+var ErrNeedsSandbox = errors.New("--no-sandbox cannot run a command that has its own root, since it would act on this machine instead")
+
 // Options configure a Pool.
 type Options struct {
 	// Dir is a host folder, on disk, in which workers keep scratch folders.
@@ -30,6 +33,7 @@ type Options struct {
 // A Pool runs commands. It is safe for concurrent use, and sets no limit on it.
 type Pool struct {
 	opts   Options
+	hidden func() []string
 	memory memoryWatch
 
 	mu   sync.Mutex
@@ -41,12 +45,38 @@ type Pool struct {
 
 // NewPool returns a pool that starts workers when they are first needed. The
 // program must have called Init.
-func NewPool(opts Options) *Pool { return &Pool{opts: opts} }
+func NewPool(opts Options) *Pool {
+	return &Pool{opts: opts, hidden: sync.OnceValue(func() (paths []string) {
+		home, _ := os.UserHomeDir()
+		for _, path := range append([]string{home}, opts.Hide...) {
+			if path != "" && path != "/" {
+				paths = append(paths, realPath(path))
+			}
+		}
+		return paths
+	})}
+}
+
+// Installation returns what to list in Root.HostPaths so that the host's program can run, or "" if it can already.
+// That is the folder above its bin folder, as in /opt/tool, but in a hidden folder only the program itself.
+func (p *Pool) Installation(program string) string {
+	prefix, bin := filepath.Split(filepath.Dir(program))
+	prefix = filepath.Clean(prefix)
+	switch {
+	case slices.ContainsFunc(p.hidden(), func(dir string) bool { return within(program, dir) }):
+		return program
+	case slices.ContainsFunc(systemFolders, func(dir string) bool { return within(program, dir) }):
+		return ""
+	case (bin == "bin" || bin == "sbin") && filepath.Dir(prefix) != "/":
+		return prefix
+	}
+	return program
+}
 
 // Unconfined reports whether commands run without a sandbox.
 func (p *Pool) Unconfined() bool { return p.opts.Unconfined }
 
-var errUnconfinedRoot = errors.New("--no-sandbox cannot run a command that has its own root, which would act on this machine instead")
+var errUnconfinedRoot = ErrNeedsSandbox
 
 // Run runs a command, and returns once it and every process that it started
 // are gone. A command that ran and failed gives an *ExitError.
@@ -161,12 +191,7 @@ func (p *Pool) start(root *Root, machine bool) (*process, error) {
 		return nil, err
 	}
 	s := setup{Root: *root, Scratch: realPath(dir), Unconfined: p.opts.Unconfined, Machine: machine}
-	home, _ := os.UserHomeDir()
-	for _, path := range append([]string{home, dir}, p.opts.Hide...) {
-		if path != "" {
-			s.Hide = append(s.Hide, realPath(path))
-		}
-	}
+	s.Hide = append(slices.Clip(p.hidden()), s.Scratch)
 	p.starting.RLock()
 	w, err := spawn(&s)
 	p.starting.RUnlock()
@@ -206,7 +231,7 @@ func (w *process) run(c *Command) (reply, error) {
 		files = append(files, c.Stdin)
 	}
 	err = w.conn.send(&request{
-		Argv: c.Argv, Env: c.Env, Dir: c.Dir, Files: c.Files, Mounts: c.Mounts,
+		Argv: c.Argv, Env: c.Env, SearchPath: c.SearchPath, Dir: c.Dir, Files: c.Files, Mounts: c.Mounts,
 		Time: max(c.Time.Unix(), 0), Stdin: c.Stdin != nil,
 	}, append(files, c.ExtraFiles...)...)
 	out.Close()

@@ -27,11 +27,6 @@ var hostSettings = []string{
 	"services", "ssl/certs", "ssl/openssl.cnf", "texmf", "xml",
 }
 
-// InSystem reports whether every command on the host sees the host's path.
-func InSystem(path string) bool {
-	return slices.ContainsFunc(systemFolders, func(dir string) bool { return within(path, dir) })
-}
-
 // within reports whether path is dir or lies below it.
 func within(path, dir string) bool {
 	rest, ok := strings.CutPrefix(path, dir)

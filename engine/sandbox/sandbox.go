@@ -39,8 +39,9 @@ const (
 
 // A Command is one program to run. Its network holds only its own loopback.
 type Command struct {
-	// Argv[0] is looked up in the PATH of Env if it has no slash.
-	Argv []string
+	// Argv[0], if it has no slash, is looked up in SearchPath, or else in the PATH of Env.
+	Argv       []string
+	SearchPath string
 	// Env is the whole environment.
 	Env []string
 	// Dir is where the command starts; WorkDir by default.

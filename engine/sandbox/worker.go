@@ -213,11 +213,12 @@ func lookPath(r *request) (string, error) {
 	}
 	for _, variable := range r.Env {
 		if list, ok := strings.CutPrefix(variable, "PATH="); ok {
-			for _, dir := range filepath.SplitList(list) {
-				if path := r.resolve(filepath.Join(dir, name)); unix.Access(path, unix.X_OK) == nil {
-					return path, nil
-				}
-			}
+			r.SearchPath = cmp.Or(r.SearchPath, list)
+		}
+	}
+	for _, dir := range filepath.SplitList(r.SearchPath) {
+		if path := r.resolve(filepath.Join(dir, name)); unix.Access(path, unix.X_OK) == nil {
+			return path, nil
 		}
 	}
 	return "", fmt.Errorf("start %s: not on the command's PATH", name)

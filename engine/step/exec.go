@@ -7,6 +7,7 @@ import (
 	"forge/engine/fetch"
 	"forge/engine/jobs"
 	"forge/engine/report"
+	"forge/engine/sandbox"
 	"forge/engine/stamp"
 	"forge/engine/store"
 	"forge/engine/tree"
@@ -17,6 +18,7 @@ type Services struct {
 	Store   *store.Store
 	Jobs    *jobs.Pool // a Work step holds one slot, and may take more
 	Fetcher *fetch.Client
+	Sandbox *sandbox.Pool
 	Files   *stamp.Observer // for Probe steps
 	Root    string          // the workspace's absolute path, for Probe steps and messages
 	Limits  Limits
