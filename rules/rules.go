@@ -5,12 +5,14 @@ import (
 	"forge/engine/rule"
 	"forge/rules/core"
 	"forge/rules/pack"
+	"forge/rules/shell"
 )
 
 // All returns the built-in rules, a set for each folder, in the order of the reference.
 func All() []rule.Set {
 	return []rule.Set{
 		core.Rules(),
+		shell.Rules(),
 		pack.Rules(),
 	}
 }

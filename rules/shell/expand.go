@@ -1,0 +1,222 @@
+package shell
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"forge/engine/label"
+	"forge/engine/rule"
+	"forge/engine/suggest"
+)
+
+// An expander replaces Bazel's variables by paths from the command's working folder.
+type expander struct {
+	label  label.Label
+	srcs   []*rule.Target
+	inputs []*rule.Target // all that $(location) can name
+	outs   []string
+}
+
+// pathsOf returns where a command finds what t is about: its folder, if its files are not known in advance.
+func pathsOf(t *rule.Target) []string {
+	if len(t.Outs) == 0 {
+		return []string{t.Dir}
+	}
+	return under(t.Dir, t.Outs)
+}
+
+func under(dir string, names []string) []string {
+	paths := make([]string, len(names))
+	for i, name := range names {
+		// A program would take the name for an option.
+		if paths[i] = path.Join(dir, name); paths[i][0] == '-' {
+			paths[i] = "./" + paths[i]
+		}
+	}
+	return paths
+}
+
+// script expands a shell command, quoting each path to suit the place where it stands.
+func (e *expander) script(cmd string) (string, error) {
+	var w scriptWriter
+	for {
+		before, after, found := strings.Cut(cmd, "$")
+		if w.code(before); !found {
+			return w.String(), nil
+		}
+		variable := after[:min(1, len(after))]
+		switch cmd = after[len(variable):]; variable {
+		case "$":
+			w.code("$")
+			continue
+		case "(":
+			if variable, cmd, found = cutVariable(cmd); !found {
+				return "", errors.New("$( is never closed; write $$( for the shell's own")
+			}
+		case "<", "@":
+		default:
+			written := "$" + after[:len(after)-len(strings.TrimLeft(after, "{}_0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"))]
+			return "", fmt.Errorf("%s is not one of forge's variables; write $%[1]s for the shell's own", written)
+		}
+		paths, err := e.value(variable)
+		if err != nil {
+			return "", err
+		}
+		w.paths(paths)
+	}
+}
+
+// cutVariable splits text at the parenthesis that closes one before it. A file's name may hold a pair of its own.
+func cutVariable(text string) (variable, rest string, found bool) {
+	depth := 0
+	for i, c := range []byte(text) {
+		if c == '(' {
+			depth++
+		} else if c == ')' {
+			if depth--; depth < 0 {
+				return text[:i], text[i+1:], true
+			}
+		}
+	}
+	return "", "", false
+}
+
+// functions take a label. Those that end in s may give several paths.
+var functions = []string{"location", "locations", "execpath", "execpaths", "rootpath", "rootpaths", "folder"}
+
+func (e *expander) value(variable string) ([]string, error) {
+	outDir := e.label.OutPath()
+	switch variable {
+	case "SRCS":
+		return e.srcPaths(), nil
+	case "<":
+		return one(e.srcPaths(), "$< needs srcs to be one file", "$(SRCS) or $(location)")
+	case "OUTS":
+		return under(outDir, e.outs), nil
+	case "@":
+		return one(under(outDir, e.outs), "$@ needs outs to be one file", "$(OUTS) or $(location)")
+	case "@D":
+		if len(e.outs) == 1 {
+			return under(outDir, []string{path.Dir(e.outs[0])}), nil
+		}
+		return []string{outDir}, nil
+	case "RULEDIR":
+		return []string{outDir}, nil
+	}
+	function, name, _ := strings.Cut(variable, " ")
+	if !slices.Contains(functions, function) {
+		return nil, fmt.Errorf("$(%s) is not one of forge's variables%s; write $$(%[1]s) for the shell's own",
+			variable, suggest.Hint(function, append([]string{"SRCS", "OUTS", "RULEDIR"}, functions...)))
+	}
+	dir, paths, err := e.locate(strings.TrimSpace(name))
+	if err != nil {
+		return nil, fmt.Errorf("$(%s): %w", variable, err)
+	}
+	if function == "folder" {
+		return under(dir, []string{"."}), nil
+	}
+	for i, p := range paths {
+		// Without a slash, the shell would look for a program on PATH.
+		if !strings.Contains(p, "/") && p != "." {
+			paths[i] = "./" + p
+		}
+	}
+	if strings.HasSuffix(function, "s") {
+		return paths, nil
+	}
+	return one(paths, "$("+variable+") needs one file", "$("+function+"s) or $(folder)")
+}
+
+func one(paths []string, need, instead string) ([]string, error) {
+	if len(paths) != 1 {
+		return nil, fmt.Errorf("%s, not %d; use %s", need, len(paths), instead)
+	}
+	return paths, nil
+}
+
+func (e *expander) srcPaths() (paths []string) {
+	seen := make(map[string]bool, len(e.srcs))
+	for _, src := range e.srcs {
+		for _, p := range pathsOf(src) {
+			if !seen[p] {
+				seen[p], paths = true, append(paths, p)
+			}
+		}
+	}
+	return paths
+}
+
+// locate returns the folder and the paths of the input or output with the given name.
+func (e *expander) locate(name string) (dir string, paths []string, err error) {
+	ref, err := label.ParseRef(name, e.label.Package)
+	if err != nil {
+		return "", nil, err
+	}
+	// A source and a target may share a name; the way that it is written then decides.
+	var found *rule.Target
+	for _, t := range e.inputs {
+		if t.Label == ref.Label && (found == nil || t.IsSource() == ref.Source) {
+			found = t
+		}
+	}
+	if found != nil {
+		return found.Dir, pathsOf(found), nil
+	}
+	if ref.Package == e.label.Package && slices.Contains(e.outs, ref.Name) {
+		return e.label.OutPath(), under(e.label.OutPath(), []string{ref.Name}), nil
+	}
+	var known []string
+	for _, t := range e.inputs {
+		known = append(known, t.Label.String())
+	}
+	return "", nil, fmt.Errorf("%s is not one of this target's inputs or outs%s", ref.Label, suggest.Hint(ref.String(), known))
+}
+
+// text expands the functions in text that no shell will read, and leaves everything else in it alone.
+func (e *expander) text(text string) (string, error) {
+	var b strings.Builder
+	for {
+		before, after, found := strings.Cut(text, "$(")
+		if b.WriteString(before); !found {
+			return b.String(), nil
+		}
+		variable, rest, ok := cutFunction(after)
+		if !ok {
+			b.WriteString("$(")
+			text = after
+			continue
+		}
+		paths, err := e.value(variable)
+		if err != nil {
+			return "", err
+		}
+		b.WriteString(strings.Join(paths, " "))
+		text = rest
+	}
+}
+
+func cutFunction(text string) (variable, rest string, found bool) {
+	variable, rest, found = cutVariable(text)
+	function, _, _ := strings.Cut(variable, " ")
+	return variable, rest, found && slices.Contains(functions, function)
+}
+
+// words expands arguments. One that is just a function gives a word for each path.
+func (e *expander) words(args []string) (words []string, err error) {
+	for _, arg := range args {
+		more := []string{""}
+		if variable, rest, ok := cutFunction(strings.TrimPrefix(arg, "$(")); ok && rest == "" && strings.HasPrefix(arg, "$(") {
+			more, err = e.value(variable)
+		} else {
+			more[0], err = e.text(arg)
+		}
+		if err != nil {
+			return nil, err
+		}
+		words = append(words, more...)
+	}
+	return words, nil
+}
