@@ -40,7 +40,7 @@ func IsOwn(path string) bool {
 // StartMachine returns an empty machine, which the caller must close.
 func (p *Pool) StartMachine() (*Machine, error) {
 	if p.opts.Unconfined {
-		return nil, errUnconfinedRoot
+		return nil, ErrNeedsSandbox
 	}
 	w, err := p.start(&Root{Superuser: true}, true)
 	if err != nil {
