@@ -24,7 +24,8 @@ type apt struct {
 // download has apt-helper fetch address, and makes the file out's content.
 func (a apt) download(ctx context.Context, address string, out *partial) error {
 	// apt renames and changes the owner of what it writes, so it gets a folder.
-	dir, err := os.MkdirTemp(filepath.Dir(out.path), "apt-")
+	dir := out.path + ".apt"
+	err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700))
 	if err != nil {
 		return &writeError{err}
 	}

@@ -128,6 +128,13 @@ func (t *Task) SetTotal(bytes int64) {
 	}
 }
 
+// AddTotal says that the task will handle more bytes than it has said so far.
+func (t *Task) AddTotal(bytes int64) {
+	if t != nil {
+		t.total.Add(bytes)
+	}
+}
+
 // Set says how many bytes the task has handled.
 func (t *Task) Set(bytes int64) {
 	if t != nil {
