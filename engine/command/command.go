@@ -43,6 +43,12 @@ type Spec struct {
 	HostTools []string
 	// Timeout of zero means none.
 	Timeout time.Duration
+	// MemoryPerJob is the bytes that the command, or each job of a make in it, needs. Zero means little.
+	MemoryPerJob int64
+	// CompilerCache gives ccache and sccache a folder that lasts, and keeps the result out of shared caches.
+	CompilerCache bool
+	// Cost is a guess at the running time, if that is long.
+	Cost time.Duration
 }
 
 // Input is a tree that the command sees, read-only, in the folder Dir.
@@ -96,6 +102,9 @@ type Action struct {
 	Timeout         int64 // in seconds
 	Epoch           int64 `key:"SOURCE_DATE_EPOCH"`
 	NoSandbox       bool
+	CompilerCache   bool
+	MemoryPerJob    int64         `key:"-"`
+	Cost            time.Duration `key:"-"`
 }
 
 // New declares a step of c's target that runs a command.
@@ -106,6 +115,7 @@ func New(c *rule.Context, name string, s Spec) (*step.Step, error) {
 		OutDir:  cmp.Or(s.OutDir, c.Label.OutPath()),
 		Timeout: int64(s.Timeout.Round(time.Second).Seconds()),
 		Epoch:   c.Settings.Epoch, NoSandbox: c.Settings.NoSandbox,
+		CompilerCache: s.CompilerCache, MemoryPerJob: s.MemoryPerJob, Cost: max(s.Cost, 10*time.Millisecond),
 	}
 	if err := cmp.Or(s.check(), a.setOuts(s.Outs), a.setInputs(s.Inputs)); err != nil {
 		return nil, err
@@ -176,16 +186,16 @@ func within(p, dir string) bool {
 	return dir == "." || ok && (rest == "" || rest[0] == '/')
 }
 
-// Traits keeps what depends on the host out of shared caches.
+// Traits keeps what depends on the host, or on a compiler cache, out of shared caches.
 func (a *Action) Traits() step.Traits {
-	return step.Traits{Private: a.Root == nil || a.NoSandbox, Cost: 10 * time.Millisecond}
+	return step.Traits{Private: a.Root == nil || a.NoSandbox || a.CompilerCache, Cost: a.Cost}
 }
 
 // Job returns the command with the trees that its input steps made.
 func (a *Action) Job(x *step.Exec) *Job {
 	j := &Job{
 		Argv: a.Argv, Script: a.Script, Env: a.Env, Program: a.Program, OutDir: a.OutDir, Outs: a.Outs,
-		Timeout: time.Duration(a.Timeout) * time.Second, Epoch: a.Epoch,
+		Timeout: time.Duration(a.Timeout) * time.Second, Epoch: a.Epoch, MemoryPerJob: a.MemoryPerJob,
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.Inputs)) {
 		in := a.Inputs[name]
@@ -201,5 +211,8 @@ func (a *Action) Job(x *step.Exec) *Job {
 
 // Run implements step.Action.
 func (a *Action) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	if a.CompilerCache {
+		return runWithCompilerCache(ctx, x, a.Job(x))
+	}
 	return a.Job(x).RunLogged(ctx, x, nil)
 }

@@ -57,6 +57,9 @@ func (j *Job) hint(ctx context.Context, x *step.Services, err error) string {
 	if _, missing := errors.AsType[*MissingError](err); missing {
 		return ""
 	}
+	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.OutOfMemory {
+		return "; run fewer jobs at once, with a lower -j or a higher memory_per_job"
+	}
 	for _, in := range j.Inputs {
 		for _, e := range in.Tree.Entries() {
 			if name := path.Join(in.At, e.Path); j.mentions(name, e) {

@@ -34,6 +34,7 @@ type Job struct {
 	Root    *tree.Tree
 	// Host and HostTools are what the probes found, for a Job without a Root.
 	Host, HostTools *tree.Tree
+	MemoryPerJob    int64
 }
 
 // RootPath is the PATH of a command in a root.
@@ -108,6 +109,7 @@ func (j *Job) Run(ctx context.Context, x *step.Services, adjust func(*sandbox.Co
 	defer func() { err = errors.Join(err, s.remove()) }()
 	c := &s.command
 	c.Time, c.Timeout = s.epoch, j.Timeout
+	c.Jobs, c.MemoryPerJob = x.Jobs, j.MemoryPerJob
 
 	searchPath, hasBash := RootPath, j.Root != nil && j.RootHas("bash")
 	if j.Root == nil {

@@ -20,6 +20,7 @@ import (
 //   - make 4.4 takes the abbreviated word for the argument of the first
 //     --jobserver-style, which the second then overrides. It keeps the fifo.
 func Makeflags(path string, fd int) string {
+	path = strings.NewReplacer(`\`, `\\`, " ", `\ `, "$", "$$").Replace(path)
 	return fmt.Sprintf("-j --jobserver-auth=fifo:%s --jobserver-style --jobserver-aut=%d,%d --jobserver-style=fifo", path, fd, fd)
 }
 

@@ -49,6 +49,7 @@ func newConfinedSite(s *setup) (*confinedSite, error) {
 		func() error { return bind(unix.AT_FDCWD, stage, root+Base, false) },
 		func() error { return errors.Join(openDir(&c.stage.at, stage), openDir(&c.host, "/")) },
 		func() error { return c.stageForGood(s.Root.Files) },
+		func() error { return c.mountJobserver(root) },
 		func() error { return pathError("pivot_root", root, unix.PivotRoot(root, host)) },
 		func() error { return os.Chdir("/") },
 		c.mountProc,
@@ -66,7 +67,7 @@ func newConfinedSite(s *setup) (*confinedSite, error) {
 
 // stageForGood writes files that stay for all commands.
 func (c *confinedSite) stageForGood(files []File) error {
-	for _, f := range append([]File{{Path: WorkDir, Mode: fs.ModeDir | 0o755}}, files...) {
+	for _, f := range append([]File{{Path: WorkDir, Mode: fs.ModeDir | 0o755}, {Path: c.jobserverPath()}}, files...) {
 		if err := c.stageFile(f); err != nil {
 			return err
 		}

@@ -37,6 +37,7 @@ type request struct {
 	Mounts     []Mount
 	Time       int64
 	Stdin      bool
+	Jobserver  bool
 	// Chore, if set, is to be done in a machine's root instead.
 	Chore *chore
 }

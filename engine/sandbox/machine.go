@@ -72,6 +72,11 @@ func mountMachine(s *setup) (*os.File, error) {
 
 // Run is Pool.Run in this machine. It ignores the command's Root.
 func (m *Machine) Run(ctx context.Context, c *Command) error {
+	endLease, err := m.worker.lend(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer endLease()
 	m.pool.waitForForks()
 	kills := m.pool.memory.recent()
 	res, err := m.exchange(ctx, func() (reply, error) { return m.worker.run(c) })

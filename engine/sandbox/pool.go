@@ -91,6 +91,10 @@ func (p *Pool) Run(ctx context.Context, c *Command) error {
 	if err != nil {
 		return err
 	}
+	endLease, err := w.lend(ctx, c)
+	if err != nil {
+		return errors.Join(err, w.stop())
+	}
 	p.waitForForks()
 
 	if c.Timeout > 0 {
@@ -101,6 +105,7 @@ func (p *Pool) Run(ctx context.Context, c *Command) error {
 	kills := p.memory.recent()
 	disarm := context.AfterFunc(ctx, w.hangUp)
 	res, err := w.run(c)
+	endLease()
 	if !disarm() {
 		return errors.Join(context.Cause(ctx), w.stop())
 	}
@@ -199,6 +204,9 @@ func (p *Pool) start(root *Root, machine bool) (*process, error) {
 		return nil, errors.Join(err, os.Remove(dir))
 	}
 	w.scratch = dir
+	if err := w.makeJobserver(); err != nil {
+		return nil, errors.Join(err, w.stop())
+	}
 	if len(root.Layers) == 0 && root.Writable != "" {
 		w.mountPoints = addMountPoints(root.Writable)
 	}
@@ -232,7 +240,7 @@ func (w *process) run(c *Command) (reply, error) {
 	}
 	err = w.conn.send(&request{
 		Argv: c.Argv, Env: c.Env, SearchPath: c.SearchPath, Dir: c.Dir, Files: c.Files, Mounts: c.Mounts,
-		Time: max(c.Time.Unix(), 0), Stdin: c.Stdin != nil,
+		Time: max(c.Time.Unix(), 0), Stdin: c.Stdin != nil, Jobserver: c.Jobs != nil,
 	}, append(files, c.ExtraFiles...)...)
 	out.Close()
 	if err != nil {

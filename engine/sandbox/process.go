@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"forge/engine/jobs"
 )
 
 // workerName is the argv[0] by which Init knows a worker.
@@ -20,6 +22,7 @@ type process struct {
 	conn        *conn
 	root        Root
 	scratch     string
+	jobserver   *jobs.Fifo
 	mountPoints []string // made in a writable root, to be taken out again
 	buffer      [32 << 10]byte
 }
@@ -106,6 +109,9 @@ func (w *process) stop() error {
 	w.hangUp()
 	_ = w.cmd.Wait() // it has reported whatever went wrong
 	w.conn.close()
+	if w.jobserver != nil {
+		_ = w.jobserver.Close() // nothing in it is worth keeping
+	}
 	for _, dir := range w.mountPoints {
 		_ = os.Remove(dir) // empty, since a mount covered it
 	}

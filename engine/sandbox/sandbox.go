@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"forge/engine/jobs"
 )
 
 // What every command sees.
@@ -64,6 +66,11 @@ type Command struct {
 	ExtraFiles []*os.File
 	// Timeout of zero means none.
 	Timeout time.Duration
+	// Jobs, if set, is shared with the command through a make jobserver. The
+	// caller holds one of its slots.
+	Jobs *jobs.Pool
+	// MemoryPerJob is the bytes to reserve from Jobs for each job, or zero.
+	MemoryPerJob int64
 }
 
 // A Root is the file system that a command sees. The zero value is the host's

@@ -35,6 +35,8 @@ type site interface {
 	// enter puts the request's files and mounts in place, and adapts the
 	// request to them.
 	enter(r *request) error
+	// jobserverPath is where commands find the worker's jobserver.
+	jobserverPath() string
 	// kill kills at least our children.
 	kill()
 	// leave undoes enter. After an error the site is unfit for another command.
@@ -160,6 +162,12 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 	program, err := lookPath(r)
 	if err != nil {
 		return 0, err
+	}
+	if r.Jobserver {
+		if files, err = r.announceJobserver(w.site.jobserverPath(), files); err != nil {
+			return 0, fmt.Errorf("prepare the sandbox: %w", err)
+		}
+		defer unix.Close(int(files[len(files)-1]))
 	}
 	w.forking.Lock()
 	pid, err := syscall.ForkExec(program, r.Argv, &syscall.ProcAttr{

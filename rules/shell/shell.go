@@ -31,6 +31,9 @@ type commonAttrs struct {
 	Env       map[string]string `attr:"env" doc:"Environment variables, in which $(location) is expanded. They override the defaults that inputs such as nccl_config give."`
 	HostTools []string          `attr:"host_tools" doc:"Programs of this machine to put on PATH, by name or absolute path. A change to one reruns the command."`
 	Root      *rule.Target      `attr:"root" doc:"A tree to use as the whole file system, in place of this machine's. The result can then be shared with other machines."`
+
+	MemoryPerJob  string `attr:"memory_per_job" doc:"The memory that the command, or each job of a make in it, needs, such as 2GiB. Only as many such jobs run at once as fit the machine or container."`
+	CompilerCache bool   `attr:"compiler_cache" doc:"Whether ccache and sccache get a folder that lasts from build to build. The result then stays out of shared caches."`
 }
 
 // spec returns what genrule and sh_test have in common.
@@ -39,7 +42,11 @@ func (a commonAttrs) spec(e *expander, seconds int) (command.Spec, error) {
 	if a.Root != nil {
 		s.Root = a.Root.Tree
 	}
+	s.CompilerCache = a.CompilerCache
 	var err error
+	if s.MemoryPerJob, err = command.ParseMemoryPerJob(a.MemoryPerJob); err != nil {
+		return s, err
+	}
 	for name, value := range a.Env {
 		if a.Env[name], err = e.text(value); err != nil {
 			return s, fmt.Errorf("env[%q]: %w", name, err)
