@@ -4,6 +4,7 @@ package rules
 import (
 	"forge/engine/rule"
 	"forge/rules/core"
+	"forge/rules/gomod"
 	"forge/rules/pack"
 	"forge/rules/shell"
 )
@@ -13,6 +14,7 @@ func All() []rule.Set {
 	return []rule.Set{
 		core.Rules(),
 		shell.Rules(),
+		gomod.Rules(),
 		pack.Rules(),
 	}
 }

@@ -29,20 +29,22 @@ type Options struct {
 
 // A Client downloads files. It is safe for concurrent use.
 type Client struct {
-	opts    Options
-	http    func() *http.Client
-	apt     apt
-	aptBase func() string
-	backoff time.Duration // the first pause between rounds; it doubles
+	opts      Options
+	http      func() *http.Client
+	apt       apt
+	aptBase   func() string
+	goProxies func() []string
+	backoff   time.Duration // the first pause between rounds; it doubles
 }
 
 // New returns a Client. It reads no configuration until the first download.
 func New(opts Options) *Client {
 	c := &Client{
-		opts:    opts,
-		http:    sync.OnceValue(newHTTPClient),
-		apt:     apt{etc: "/etc/apt", helper: "/usr/lib/apt/apt-helper"},
-		backoff: 100 * time.Millisecond,
+		opts:      opts,
+		http:      sync.OnceValue(newHTTPClient),
+		apt:       apt{etc: "/etc/apt", helper: "/usr/lib/apt/apt-helper"},
+		goProxies: sync.OnceValue(goProxies),
+		backoff:   100 * time.Millisecond,
 	}
 	c.aptBase = sync.OnceValue(func() string { return c.apt.debianMirror() })
 	return c

@@ -97,6 +97,8 @@ func (c *Client) mirrorSources(name, path string) ([]*source, error) {
 	}
 	switch {
 	case len(bases) > 0:
+	case name == goMirror:
+		bases = c.goProxies()
 	case name == debianSnapshot:
 		bases = []string{publicSnapshot}
 	case name == debian && c.aptBase() == "":

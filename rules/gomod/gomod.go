@@ -1,0 +1,150 @@
+// Package gomod downloads the modules that a Go program needs. go.sum is the pin, so there is no second list of
+// checksums to keep in step with it.
+package gomod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/mod/module"
+	"golang.org/x/mod/sumdb/dirhash"
+	"golang.org/x/mod/zip"
+
+	"forge/engine/edit"
+	"forge/engine/fetch"
+	"forge/engine/rule"
+	"forge/engine/step"
+	"forge/engine/tree"
+)
+
+// Rules returns go_modules.
+func Rules() rule.Set {
+	return rule.Set{Rules: []*rule.Rule{
+		rule.Define("go_modules", "Downloads the Go modules that go.mod names, and checks them against go.sum. "+
+			"A command builds with them offline by setting GOPROXY to the tree's file:// address.", attrs{Proxy: "mirror://go"}, goModules),
+	}}
+}
+
+type attrs struct {
+	Mod   *rule.Target `attr:"mod,required" doc:"The go.mod file."`
+	Sum   *rule.Target `attr:"sum,required" doc:"The go.sum file."`
+	Proxy string       `attr:"proxy" doc:"The module proxy. mirror://go is the one that this machine's go command uses, unless it is configured."`
+}
+
+func goModules(c *rule.Context, a attrs) (rule.Result, error) {
+	return rule.Result{Tree: c.Step("list modules", list{a.Mod.Tree, a.Sum.Tree, a.Proxy})}, fetch.CheckURL(a.Proxy)
+}
+
+// list turns the lines of go.sum into downloads.
+type list struct {
+	Mod, Sum *step.Step
+	Proxy    string
+}
+
+func (list) Traits() step.Traits { return step.Traits{Kind: step.Probe} }
+
+func (a list) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	mod, err := readOnly(ctx, x, a.Mod)
+	if err != nil {
+		return nil, fmt.Errorf("mod: %w", err)
+	}
+	sum, err := readOnly(ctx, x, a.Sum)
+	if err != nil {
+		return nil, fmt.Errorf("sum: %w", err)
+	}
+	downloads, err := plan(mod, sum, a.Proxy)
+	var all edit.Merge
+	for _, d := range downloads {
+		all.Srcs = append(all.Srcs, edit.Part{Name: "go.sum", Tree: step.New(x.Step.Owner, "download "+d.Out, d)})
+	}
+	x.Then = step.New(x.Step.Owner, "collect", all)
+	return nil, err
+}
+
+// readOnly returns the text of an input's one file.
+func readOnly(ctx context.Context, x *step.Exec, input *step.Step) (string, error) {
+	files := x.Tree(input).Files()
+	if len(files) != 1 {
+		return "", fmt.Errorf("want one file, not %d", len(files))
+	}
+	data, err := x.Store.ReadAll(ctx, files[0].Content)
+	return strings.TrimPrefix(string(data), "\uFEFF"), err
+}
+
+// plan returns the downloads for every go.mod in sum, and for the sources of the versions that mod names. The other
+// sources in sum serve only the tests of dependencies.
+func plan(mod, sum, proxy string) (downloads []download, err error) {
+	named, seen := map[module.Version]bool{}, map[string]bool{}
+	words := strings.Fields(strings.ReplaceAll(mod, `"`, ""))
+	for i := 1; i < len(words); i++ {
+		named[module.Version{Path: words[i-1], Version: words[i]}] = true
+	}
+	for i, line := range strings.Split(sum, "\n") {
+		fields := strings.Fields(line)
+		if len(fields) == 0 {
+			continue
+		}
+		if len(fields) != 3 || !strings.HasPrefix(fields[2], "h1:") {
+			return nil, fmt.Errorf("go.sum:%d: the line is not a module, a version and an h1: checksum", i+1)
+		}
+		d := download{Module: module.Version{Path: fields[0]}, Sum: fields[2]}
+		var isMod bool
+		d.Module.Version, isMod = strings.CutSuffix(fields[1], "/go.mod")
+		path, badPath := module.EscapePath(d.Module.Path)
+		version, badVersion := module.EscapeVersion(d.Module.Version)
+		if err := errors.Join(badPath, badVersion); err != nil {
+			return nil, fmt.Errorf("go.sum:%d: %w", i+1, err)
+		}
+		if d.Out = path + "/@v/" + version + ".zip"; isMod {
+			d.Out = path + "/@v/" + version + ".mod"
+		}
+		if d.URL = fetch.Join(proxy, d.Out); (isMod || named[d.Module]) && !seen[d.Out] {
+			seen[d.Out], downloads = true, append(downloads, d)
+		}
+	}
+	return downloads, nil
+}
+
+// download fetches one file of a proxy.
+type download struct {
+	Module module.Version
+	Out    string
+	Sum    string
+	URL    string `key:"-"`
+}
+
+func (download) Traits() step.Traits { return step.Traits{Kind: step.Download, Cost: time.Second} }
+
+func (d download) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	file := x.Store.TempPath()
+	if _, err := x.Fetcher.Download(ctx, fetch.Request{URLs: []string{d.URL}, MaxSize: zip.MaxZipFile}, file); err != nil {
+		return nil, err
+	}
+	if sum, err := d.checksum(file); err != nil {
+		return nil, fmt.Errorf("check %s: %w", fetch.Redact(d.URL), err)
+	} else if sum != d.Sum {
+		return nil, fmt.Errorf("check %s: its checksum is %s, but go.sum has %s", fetch.Redact(d.URL), sum, d.Sum)
+	}
+	content, err := x.Store.Adopt(file)
+	if err != nil {
+		return nil, err
+	}
+	return tree.Of(tree.NewFile(d.Out, content, false))
+}
+
+// checksum is go.sum's, which covers the files in an archive and not its bytes.
+func (d download) checksum(file string) (string, error) {
+	if strings.HasSuffix(d.Out, ".mod") {
+		return dirhash.Hash1([]string{"go.mod"}, func(string) (io.ReadCloser, error) { return os.Open(file) })
+	}
+	// This bounds the unpacked size.
+	if _, err := zip.CheckZip(d.Module, file); err != nil {
+		return "", err
+	}
+	return dirhash.HashZip(file, dirhash.Hash1)
+}
