@@ -23,6 +23,15 @@ import (
 // tree's whatever the umask, less setuid and setgid, and the owner can always enter a folder. Owners, xattrs and
 // devices stay in the manifest.
 func (s *Store) Export(ctx context.Context, t *tree.Tree, dir string, epoch time.Time) error {
+	return s.export(ctx, t, dir, epoch, runtime.GOMAXPROCS(0))
+}
+
+// ExportInOrder is Export on one processor, for a file system that lists a folder in the order of creation.
+func (s *Store) ExportInOrder(ctx context.Context, t *tree.Tree, dir string, epoch time.Time) error {
+	return s.export(ctx, t, dir, epoch, 1)
+}
+
+func (s *Store) export(ctx context.Context, t *tree.Tree, dir string, epoch time.Time, processors int) error {
 	if err := s.Prefetch(ctx, t.Contents()); err != nil {
 		return err
 	}
@@ -45,7 +54,7 @@ func (s *Store) Export(ctx context.Context, t *tree.Tree, dir string, epoch time
 			}
 		}
 	}
-	err := each(ctx, files, func(e tree.Entry) error {
+	err := each(ctx, processors, files, func(e tree.Entry) error {
 		if err := s.copyOut(ctx, e.Content, dir+"/"+e.Path, DiskMode(e)); err != nil {
 			return err
 		}
@@ -104,9 +113,9 @@ func (s *Store) copyOut(ctx context.Context, b digest.Blob, path string, mode tr
 	return errors.Join(err, unix.Fchmod(int(to.Fd()), uint32(mode)), to.Close())
 }
 
-// each calls do for every item, on all processors if there are enough items to share.
-func each[T any](ctx context.Context, items []T, do func(T) error) error {
-	workers := min(runtime.GOMAXPROCS(0), 1+len(items)/8)
+// each calls do for every item, on several processors if there are enough items to share.
+func each[T any](ctx context.Context, processors int, items []T, do func(T) error) error {
+	workers := min(processors, 1+len(items)/8)
 	run := func(ctx context.Context, share []T) error {
 		for _, item := range share {
 			if err := errors.Join(context.Cause(ctx), do(item)); err != nil {
