@@ -62,8 +62,8 @@ func CheckName(name string) error {
 	switch {
 	case !isRelative(name) || strings.ContainsAny(name, ":/") || strings.ContainsFunc(name, unicode.IsControl):
 		return fmt.Errorf("bad name %q: a name is one path element, with no slash, colon or control character", name)
-	case name == "all" || name == "...":
-		return fmt.Errorf("bad name %q: it is a pattern", name)
+	case name == "all" || name[0] == '.':
+		return fmt.Errorf("bad name %q: \"all\" is a pattern, and names that start with a dot are reserved", name)
 	}
 	return nil
 }

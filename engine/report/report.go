@@ -45,10 +45,10 @@ func (r *Reporter) print(text string) {
 	_, _ = io.WriteString(out, Printable(text)+"\n") // there is nowhere else to complain
 }
 
-// Watch shows the progress of total steps until the returned function is called.
-func (r *Reporter) Watch(total int) (stop func()) {
+// Watch shows the progress of steps until the returned function is called.
+func (r *Reporter) Watch() (stop func()) {
 	r.mu.Lock()
-	r.done, r.total = 0, total
+	r.done, r.total = 0, 0
 	r.mu.Unlock()
 	// Without a terminal, a line now and then tells a CI log's reader that a long step is alive.
 	period, tick := 30*time.Second, r.heartbeat
@@ -86,6 +86,13 @@ func (r *Reporter) heartbeat() {
 	}
 }
 
+// Expect adds to the number of steps to come.
+func (r *Reporter) Expect(steps int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.total += steps
+}
+
 // Skip counts a step that needed no work.
 func (r *Reporter) Skip() {
 	r.mu.Lock()
@@ -110,13 +117,19 @@ func (r *Reporter) Start(name string) *Task {
 	return t
 }
 
-// Finish ends a task. One that succeeded gets a line, unless it was too quick to be seen on a terminal.
-func (r *Reporter) Finish(t *Task, succeeded bool) {
+// Drop stops showing a task, which may be nil.
+func (r *Reporter) Drop(t *Task) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.running = slices.DeleteFunc(r.running, func(other *Task) bool { return other == t })
-	r.done++
-	if t.SetStatus(""); succeeded && (!r.terminal || time.Since(t.began) > refreshPeriod) {
+}
+
+// Finish ends a task that succeeded. It gets a line, unless it was too quick to be seen on a terminal.
+func (r *Reporter) Finish(t *Task) {
+	r.Drop(t)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.done++; !r.terminal || time.Since(t.began) > refreshPeriod {
 		r.print(fmt.Sprintf("[%d/%d] %s: %s", r.done, r.total, t.name, t.summary()))
 	}
 }

@@ -41,6 +41,8 @@ type Traits struct {
 	Kind Kind
 	// Private keeps the result out of shared caches.
 	Private bool
+	// Quiet keeps the log of a success from being shown.
+	Quiet bool
 	// Cost is a rough guess at the running time, by which long chains start first.
 	Cost time.Duration
 }

@@ -1,0 +1,111 @@
+package load
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.starlark.net/starlark"
+	"mvdan.cc/sh/v3/expand"
+	shell "mvdan.cc/sh/v3/syntax"
+)
+
+func readEnv(thread *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
+	var name string
+	if err := starlark.UnpackArgs(b.Name(), args, kwargs, "path", &name); err != nil {
+		return nil, err
+	}
+	f, err := currentFile(thread, b.Name())
+	if err != nil {
+		return nil, err
+	}
+	_, _, p, err := f.locate(name)
+	if err != nil {
+		return nil, fmt.Errorf("read_env: %w", err)
+	}
+	source, err := f.readText(p)
+	if err != nil {
+		return nil, fmt.Errorf("read_env: %w", err)
+	}
+	dict, err := parseEnv(p, source)
+	if err != nil {
+		return nil, fmt.Errorf("read_env: %w", err)
+	}
+	return dict, nil
+}
+
+// parseEnv reads assignments with a shell's parser, because scripts source the same file and must get the same values.
+func parseEnv(name, source string) (*starlark.Dict, error) {
+	if before, _, found := strings.Cut("\n"+source, "\n<<<<<<<"); found {
+		return nil, fmt.Errorf("%s:%d: a merge conflict is unresolved", name, strings.Count(before, "\n")+1)
+	}
+	parsed, err := shell.NewParser().Parse(strings.NewReader(source), name)
+	if err != nil {
+		return nil, err
+	}
+	dict, values := starlark.NewDict(len(parsed.Stmts)), map[string]string{}
+	config := &expand.Config{NoUnset: true, Env: expand.FuncEnviron(func(key string) string { return values[key] })}
+	for _, stmt := range parsed.Stmts {
+		assignments, err := assignmentsOf(stmt)
+		for i := 0; i < len(assignments) && err == nil; i++ {
+			key := assignments[i].Name.Value
+			if values[key], err = literal(config, assignments[i].Value); err == nil {
+				err = dict.SetKey(starlark.String(key), starlark.String(values[key]))
+			}
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", name, stmt.Pos().Line(), err)
+		}
+	}
+	return dict, nil
+}
+
+var errNotAssignment = errors.New(`the line is not KEY=value; put no space around "=", and quote a value that has spaces`)
+
+func assignmentsOf(stmt *shell.Stmt) ([]*shell.Assign, error) {
+	var all []*shell.Assign
+	switch cmd := stmt.Cmd.(type) {
+	case *shell.CallExpr:
+		if len(cmd.Args) == 0 {
+			all = cmd.Assigns
+		}
+	case *shell.DeclClause: // export, readonly
+		all = cmd.Args
+	}
+	if len(all) == 0 || len(stmt.Redirs) > 0 || stmt.Background {
+		return nil, errNotAssignment
+	}
+	var assignments []*shell.Assign
+	for _, a := range all {
+		switch {
+		case a.Name == nil || a.Append || a.Array != nil || a.Index != nil:
+			return nil, errNotAssignment
+		case !a.Naked: // a naked one is "export KEY"
+			assignments = append(assignments, a)
+		}
+	}
+	return assignments, nil
+}
+
+// literal expands a value, refusing all that would look outside the file.
+func literal(config *expand.Config, word *shell.Word) (string, error) {
+	if word == nil {
+		return "", nil
+	}
+	var err error
+	shell.Walk(word, func(node shell.Node) bool {
+		switch node := node.(type) {
+		case *shell.CmdSubst, *shell.ProcSubst:
+			err = errors.New("the value runs a command, which forge does not do; write the value itself")
+		case *shell.Word:
+			if first, ok := node.Parts[0].(*shell.Lit); ok && strings.HasPrefix(first.Value, "~") {
+				err = errors.New("a leading ~ would depend on the user; put the value in quotes")
+			}
+		}
+		return err == nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return expand.Literal(config, word)
+}

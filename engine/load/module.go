@@ -1,0 +1,63 @@
+package load
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"go.starlark.net/starlark"
+
+	"forge/engine/label"
+)
+
+// module is an evaluated file that others load.
+type module struct {
+	globals starlark.StringDict
+	read    []string
+	err     error
+}
+
+// locate returns the package, the package's folder and the path of the file that a label or a bare path names.
+func (f *file) locate(name string) (pkg, dir, p string, err error) {
+	ref, err := label.ParseRef(name, f.pkg)
+	if err != nil {
+		return "", "", "", err
+	}
+	if dir = f.dir; ref.Package != f.pkg {
+		if dir, err = f.loader.Workspace.Locate(ref.Package); err != nil {
+			// A folder of shared files need not be a package.
+			s, _ := f.loader.Workspace.Files.Stat(f.loader.Workspace.Abs(path.Join(ref.Package, ref.Name)))
+			if dir = path.Clean(ref.Package); !s.Exists() || f.loader.Workspace.PackageOf(dir) != ref.Package {
+				return "", "", "", err
+			}
+		}
+	}
+	return ref.Package, dir, path.Join(dir, ref.Name), nil
+}
+
+func (f *file) load(name string) (starlark.StringDict, error) {
+	pkg, dir, p, err := f.locate(name)
+	if err != nil {
+		return nil, err
+	}
+	chain := append(slices.Clone(f.chain), p)
+	if at := slices.Index(f.chain, p); at >= 0 {
+		return nil, fmt.Errorf("files load each other in a cycle: %s", strings.Join(chain[at:], " -> "))
+	}
+	if len(f.chain) == 0 {
+		f.loader.moduleMu.Lock()
+		defer f.loader.moduleMu.Unlock()
+	}
+	m, ok := f.loader.modules[p]
+	if !ok {
+		loaded := &file{loader: f.loader, path: p, pkg: pkg, dir: dir, chain: chain}
+		m = &module{}
+		m.globals, m.err = loaded.exec()
+		slices.Sort(loaded.read)
+		m.read = slices.Compact(loaded.read)
+		f.loader.modules[p] = m
+	}
+	f.read = append(f.read, m.read...)
+	return m.globals, m.err
+}

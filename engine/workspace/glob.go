@@ -1,0 +1,95 @@
+package workspace
+
+import (
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"forge/engine/stamp"
+)
+
+// Glob returns, sorted, the paths in the package folder dir that match a pattern of include and none of exclude.
+// As in Bazel it follows links and stays out of other packages.
+func (w *Workspace) Glob(dir string, include, exclude []string, folders bool) ([]string, error) {
+	for _, pattern := range slices.Concat(include, exclude) {
+		if !fs.ValidPath(pattern) || !doublestar.ValidatePattern(pattern) {
+			return nil, fmt.Errorf("bad pattern %q: it must be relative to the package, with no . or .. part, and close its brackets", pattern)
+		}
+	}
+	g := globber{Workspace: w, dir: dir, include: include, exclude: exclude, folders: folders}
+	err := g.walk(".", nil)
+	slices.Sort(g.found)
+	return g.found, err
+}
+
+type globber struct {
+	*Workspace
+	dir              string
+	include, exclude []string
+	folders          bool
+	found            []string
+}
+
+func (g *globber) walk(sub string, above []stamp.Stamp) error {
+	abs := g.Abs(path.Join(g.dir, sub))
+	self, err := g.Files.Stat(abs)
+	if err != nil || slices.Contains(above, self) { // a link back up
+		return err
+	}
+	entries, err := g.Files.ReadDir(abs)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		name := path.Join(sub, e.Name())
+		wanted := matchesAny(g.include, name) && !matchesAny(g.exclude, name)
+		deeper := slices.ContainsFunc(g.include, func(pattern string) bool { return canMatchBelow(pattern, name) })
+		if !wanted && !deeper || g.Hidden(path.Join(g.dir, name)) {
+			continue
+		}
+		isFile, isDir := e.Type().IsRegular(), e.IsDir()
+		if e.Type() == fs.ModeSymlink {
+			s, _ := g.Files.Stat(abs + "/" + e.Name()) // a link that leads nowhere matches nothing
+			isFile, isDir = s.IsFile(), s.IsDir()
+		}
+		if isDir {
+			if other, err := g.isPackage(path.Join(g.dir, name)); err != nil {
+				return err
+			} else if other {
+				continue
+			}
+		}
+		if wanted && (isFile || isDir && g.folders) {
+			g.found = append(g.found, name)
+		}
+		if isDir && deeper {
+			if err := g.walk(name, append(above, self)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, name) })
+}
+
+// canMatchBelow reports whether pattern might match something inside the folder dir.
+func canMatchBelow(pattern, dir string) bool {
+	for part := range strings.SplitSeq(dir, "/") {
+		first, rest, more := strings.Cut(pattern, "/")
+		if first == "**" || more && strings.Contains(first, "{") {
+			return true
+		}
+		if !more || !doublestar.MatchUnvalidated(first, part) {
+			return false
+		}
+		pattern = rest
+	}
+	return true
+}
