@@ -1,0 +1,124 @@
+// Package build runs a graph of steps: it looks each one up in the cache, and runs those that are not there.
+package build
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"forge/engine/digest"
+	"forge/engine/report"
+	"forge/engine/step"
+	"forge/engine/store"
+	"forge/engine/tree"
+)
+
+// Builder runs steps.
+type Builder struct {
+	Services *step.Services
+	Reporter *report.Reporter
+	Version  string // of forge's own code; it is in every key
+	// KeepGoing runs all that does not depend on a failed step.
+	KeepGoing bool
+	// DryRun runs nothing but probes.
+	DryRun bool
+	// Rebuild neither reads nor writes the records of Work steps.
+	Rebuild bool
+}
+
+// State is where a step stands.
+type State uint8
+
+// A step starts as Pending and moves to one other state.
+const (
+	Pending  State = iota // an input failed or would have to run, or the build stopped first
+	Cached                // its result was in a cache
+	Probed                // it is a probe, and has been evaluated
+	Ran                   // it ran and succeeded
+	Failed                // it ran and failed
+	WouldRun              // it would run if this were no dry run
+)
+
+// Outcome is what became of one step.
+type Outcome struct {
+	Step    *step.Step
+	State   State
+	Key     store.Key
+	KeyText string      // kept only for WouldRun; a record holds it otherwise
+	Tree    digest.Blob // the manifest of its result
+	Log     string
+	Err     error
+	// Began and Ended bound the run of a step that Ran or Failed.
+	Began, Ended time.Time
+	// Needs holds the outcomes of the step's inputs, and last that of the step that a probe handed over to.
+	Needs []*Outcome
+}
+
+// Done reports whether the step has a result.
+func (o *Outcome) Done() bool { return o.State == Cached || o.State == Probed || o.State == Ran }
+
+// Result is what became of a graph.
+type Result struct {
+	Outcomes []*Outcome // each after those that it needs
+	byStep   map[*step.Step]*node
+	store    *store.Store
+}
+
+// Of returns the outcome of a step of the graph.
+func (r *Result) Of(s *step.Step) *Outcome { return &r.byStep[s].Outcome }
+
+// Tree returns the result of a step that is Done.
+func (r *Result) Tree(ctx context.Context, s *step.Step) (*tree.Tree, error) {
+	return r.store.Tree(ctx, r.Of(s).Tree)
+}
+
+// ErrFailed means that a step failed. The failure has been reported.
+var ErrFailed = errors.New("a step failed")
+
+// Run brings roots up to date and calls use, which may be nil, with the result. After a failure, use is called only
+// with KeepGoing. The Result is never nil.
+//
+// A cache hit does not check that the result's blobs are still there, since most are never read. If a step or use
+// meets a *store.LostError, Run goes round again without the results that hold lost blobs, so use may be called twice.
+func (b *Builder) Run(ctx context.Context, roots []*step.Step, use func(*Result) error) (*Result, error) {
+	repair := &repair{store: b.Services.Store, lost: map[digest.Digest]bool{}}
+	var earlier map[store.Key]*Outcome
+	for {
+		result, err := b.dispatch(ctx, roots, repair, earlier)
+		if err == nil && repair.found == nil && use != nil && (b.KeepGoing || !result.failed()) {
+			if err = use(result); repair.note(ctx, err, result.manifests(roots)) {
+				err = nil
+			}
+		}
+		if err == nil && result.failed() {
+			err = ErrFailed
+		}
+		if err != nil || repair.found == nil {
+			return result, err
+		}
+		if err := repair.nextRound(b); err != nil {
+			return result, err
+		}
+		earlier = map[store.Key]*Outcome{}
+		for _, o := range result.Outcomes {
+			if o.State == Ran || o.State == Cached {
+				earlier[o.Key] = o
+			}
+		}
+	}
+}
+
+func (r *Result) failed() bool {
+	return slices.ContainsFunc(r.Outcomes, func(o *Outcome) bool { return o.State == Failed })
+}
+
+func (r *Result) manifests(steps []*step.Step) []digest.Blob {
+	var all []digest.Blob
+	for _, s := range steps {
+		if o := r.Of(s); o.Done() {
+			all = append(all, o.Tree)
+		}
+	}
+	return all
+}

@@ -1,0 +1,212 @@
+package build
+
+import (
+	"container/heap"
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"forge/engine/step"
+	"forge/engine/store"
+)
+
+const (
+	maxDownloads = 8
+	// defaultCost stands for a step that makes no guess of its own.
+	defaultCost = 10 * time.Millisecond
+)
+
+// node is a step's place in the graph. The dispatcher's mutex guards the fields below Outcome; the Outcome belongs to
+// the worker that has the node, and is read-only once the node is finished.
+type node struct {
+	Outcome
+	then *node // the step that a probe handed over to
+
+	users    []*node
+	waiting  int           // inputs that are not finished
+	chain    time.Duration // the longest path from here to a root
+	order    int
+	finished bool
+}
+
+// lane is a queue of ready steps with a limit on its workers.
+type lane struct {
+	ready          queue
+	workers, limit int
+	do             func(context.Context, *node) error
+}
+
+// dispatcher moves each step whose inputs are done through the lookup lane and, on a miss, through the lane of its
+// kind. Workers are started as steps become ready and end when their lane is empty.
+type dispatcher struct {
+	*Builder
+	repair  *repair
+	earlier map[store.Key]*Outcome // results of the round before, whose logs have been shown
+	start   func(*lane)
+
+	mu                     sync.Mutex
+	nodes                  map[*step.Step]*node
+	lookup, work, download lane
+}
+
+func (b *Builder) dispatch(ctx context.Context, roots []*step.Step, repair *repair, earlier map[store.Key]*Outcome) (*Result, error) {
+	group, groupCtx := errgroup.WithContext(ctx)
+	d := &dispatcher{Builder: b, repair: repair, earlier: earlier, nodes: map[*step.Step]*node{}}
+	d.lookup = lane{limit: runtime.GOMAXPROCS(0), do: d.lookUp}
+	d.work = lane{limit: b.Services.Jobs.Size(), do: d.run}
+	d.download = lane{limit: maxDownloads, do: d.run}
+	d.start = func(l *lane) { group.Go(func() error { return d.drain(groupCtx, l) }) }
+
+	stop := b.Reporter.Watch()
+	d.mu.Lock()
+	d.add(roots, 0)
+	d.mu.Unlock()
+	err := group.Wait()
+	stop()
+
+	result := &Result{byStep: d.nodes, store: b.Services.Store}
+	listed := make(map[*Outcome]bool, len(d.nodes))
+	var list func(*Outcome)
+	list = func(o *Outcome) {
+		if !listed[o] {
+			listed[o] = true
+			for _, need := range o.Needs {
+				list(need)
+			}
+			result.Outcomes = append(result.Outcomes, o)
+		}
+	}
+	for _, root := range roots {
+		list(result.Of(root))
+	}
+	if ctx.Err() != nil || errors.Is(err, ErrFailed) {
+		err = context.Cause(ctx)
+	}
+	return result, err
+}
+
+// add puts roots, and what they need, into the graph. chain is the length of the path that waits for them.
+func (d *dispatcher) add(roots []*step.Step, chain time.Duration) {
+	var added []*node
+	var visit func(*step.Step) *node
+	visit = func(s *step.Step) *node {
+		n := d.nodes[s]
+		if n != nil {
+			return n
+		}
+		n = &node{Outcome: Outcome{Step: s}, chain: chain}
+		d.nodes[s] = n
+		for _, input := range s.Inputs {
+			n.need(visit(input))
+		}
+		n.order, added = len(d.nodes), append(added, n)
+		return n
+	}
+	for _, root := range roots {
+		visit(root)
+	}
+	shown := 0
+	for _, n := range slices.Backward(added) {
+		for _, user := range n.users {
+			n.chain = max(n.chain, user.chain)
+		}
+		if n.Step.Kind != step.Probe {
+			n.chain += max(n.Step.Cost, defaultCost)
+			shown++
+		}
+	}
+	d.Reporter.Expect(shown)
+	for _, n := range added {
+		if n.waiting == 0 {
+			d.push(&d.lookup, n)
+		}
+	}
+}
+
+func (n *node) need(input *node) {
+	n.Needs = append(n.Needs, &input.Outcome)
+	if !input.finished {
+		input.users = append(input.users, n)
+		n.waiting++
+	}
+}
+
+func (d *dispatcher) push(l *lane, n *node) {
+	heap.Push(&l.ready, n)
+	if l.workers < l.limit {
+		l.workers++
+		d.start(l)
+	}
+}
+
+func (d *dispatcher) drain(ctx context.Context, l *lane) error {
+	for {
+		d.mu.Lock()
+		if len(l.ready) == 0 || ctx.Err() != nil {
+			l.workers--
+			d.mu.Unlock()
+			return nil
+		}
+		n := heap.Pop(&l.ready).(*node)
+		d.mu.Unlock()
+		if err := l.do(ctx, n); err != nil {
+			return err
+		}
+	}
+}
+
+// finish releases the users of a step that has a result. Those of any other step stay Pending.
+func (d *dispatcher) finish(n *node) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	n.finished = true
+	for _, user := range n.users {
+		if user.waiting--; user.waiting == 0 {
+			d.push(&d.lookup, user)
+		}
+	}
+}
+
+// enqueue hands a step that must run to the lane of its kind.
+func (d *dispatcher) enqueue(n *node) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if n.Step.Kind == step.Download {
+		d.push(&d.download, n)
+	} else {
+		d.push(&d.work, n)
+	}
+}
+
+// handOver makes a probe wait for the step that it planned.
+func (d *dispatcher) handOver(n *node, next *step.Step) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.add([]*step.Step{next}, n.chain)
+	n.then = d.nodes[next]
+	if n.need(n.then); n.waiting == 0 {
+		d.push(&d.lookup, n)
+	}
+}
+
+// queue is a heap with the longest chain on top.
+type queue []*node
+
+func (q queue) Len() int      { return len(q) }
+func (q queue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *queue) Push(n any)   { *q = append(*q, n.(*node)) }
+
+func (q queue) Less(i, j int) bool {
+	return q[i].chain > q[j].chain || q[i].chain == q[j].chain && q[i].order < q[j].order
+}
+
+func (q *queue) Pop() any {
+	n := (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
+	return n
+}

@@ -1,0 +1,194 @@
+package build
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"forge/engine/digest"
+	"forge/engine/report"
+	"forge/engine/step"
+	"forge/engine/store"
+	"forge/engine/tree"
+)
+
+// lookUp settles a step whose inputs are done, if that needs no work, and else passes it on.
+func (d *dispatcher) lookUp(ctx context.Context, n *node) error {
+	if n.Step.Kind == step.Probe {
+		return d.probe(ctx, n)
+	}
+	text := d.keyText(n)
+	n.Key = store.Key(digest.Of(text).Digest)
+	switch {
+	case d.hit(ctx, n):
+	case d.DryRun:
+		n.State, n.KeyText = WouldRun, string(text)
+	default:
+		d.enqueue(n)
+	}
+	return nil
+}
+
+func (d *dispatcher) keyText(n *node) []byte {
+	// The key text names the inputs in the order of Step.Inputs.
+	next := 0
+	return n.Step.KeyText(d.Version, func(*step.Step) digest.Blob {
+		next++
+		return n.Needs[next-1].Tree
+	})
+}
+
+// recorded reports whether the step's result is read from, and written to, the cache's records.
+func (d *dispatcher) recorded(n *node) bool { return !d.Rebuild || n.Step.Kind == step.Download }
+
+// hit finishes a step if its result is at hand.
+func (d *dispatcher) hit(ctx context.Context, n *node) bool {
+	if before, ok := d.earlier[n.Key]; ok && d.repair.usable(ctx, before.Tree) {
+		if n.State, n.Tree, n.Log = Cached, before.Tree, before.Log; before.Step.Owner == n.Step.Owner {
+			n.State, n.Began, n.Ended = before.State, before.Began, before.Ended
+		}
+	} else if record, ok := d.Services.Store.Record(n.Key); ok && d.recorded(n) && d.repair.usable(ctx, record.Tree) {
+		n.State, n.Tree, n.Log = Cached, record.Tree, record.Log
+		d.showLog(n)
+	} else {
+		return false
+	}
+	d.Reporter.Skip()
+	d.finish(n)
+	return true
+}
+
+func (d *dispatcher) probe(ctx context.Context, n *node) error {
+	if n.then != nil {
+		n.State, n.Tree = Probed, n.then.Tree
+		d.finish(n)
+		return nil
+	}
+	x, t, err := d.execute(ctx, n, nil)
+	if err != nil {
+		return d.fail(ctx, n, err)
+	}
+	d.showLog(n)
+	if x.Then != nil {
+		d.handOver(n, x.Then)
+		return nil
+	}
+	n.State, n.Tree = Probed, d.Services.Store.Remember(t)
+	d.finish(n)
+	return nil
+}
+
+// run executes a step that was not in the cache.
+func (d *dispatcher) run(ctx context.Context, n *node) error {
+	if n.Step.Kind == step.Work {
+		if err := d.Services.Jobs.Acquire(ctx); err != nil {
+			return err
+		}
+		defer d.Services.Jobs.Release()
+	}
+	if d.recorded(n) {
+		// Whoever else is running the same step, in this process or another, will leave its result behind.
+		var waiting *report.Task
+		release, err := d.Services.Store.Lock(ctx, n.Key.String(), func() {
+			waiting = d.Reporter.Start(n.Step.String())
+			waiting.SetStatus("waiting for the same step in another target or process")
+		})
+		if d.Reporter.Drop(waiting); err != nil {
+			return d.fail(ctx, n, err)
+		}
+		defer release()
+		if d.hit(ctx, n) {
+			return nil
+		}
+	}
+	task := d.Reporter.Start(n.Step.String())
+	n.Began = time.Now()
+	x, t, err := d.execute(ctx, n, task)
+	if err == nil {
+		err = d.save(n, x, t)
+	}
+	if n.Ended = time.Now(); err != nil {
+		d.Reporter.Drop(task)
+		return d.fail(ctx, n, err)
+	}
+	n.State = Ran
+	d.Reporter.Finish(task)
+	d.showLog(n)
+	d.finish(n)
+	return nil
+}
+
+func (d *dispatcher) execute(ctx context.Context, n *node, task *report.Task) (*step.Exec, *tree.Tree, error) {
+	var log strings.Builder
+	x := &step.Exec{Services: d.Services, Step: n.Step, Log: &log, Progress: task}
+	if len(n.Step.Inputs) > 0 {
+		x.Inputs = make(map[*step.Step]*tree.Tree, len(n.Step.Inputs))
+	}
+	for i, input := range n.Step.Inputs {
+		t, err := d.Services.Store.Tree(ctx, n.Needs[i].Tree)
+		if err != nil {
+			return nil, nil, err
+		}
+		x.Inputs[input] = t
+	}
+	t, err := n.Step.Action.Run(ctx, x)
+	n.Log = log.String()
+	return x, t, err
+}
+
+func (d *dispatcher) save(n *node, x *step.Exec, t *tree.Tree) error {
+	if n.Tree = d.Services.Store.Remember(t); !d.recorded(n) {
+		return nil
+	}
+	// What probes saw is in no record of their own, and explaining the next change needs it.
+	trees := []*tree.Tree{t}
+	for i, input := range n.Step.Inputs {
+		if n.Needs[i].State == Probed {
+			trees = append(trees, x.Inputs[input])
+		}
+	}
+	return d.Services.Store.SaveRecord(n.Key, store.Record{Tree: n.Tree, Log: n.Log, KeyText: string(d.keyText(n))}, trees...)
+}
+
+// fail reports a step's error, and returns an error if the build should stop.
+func (d *dispatcher) fail(ctx context.Context, n *node, err error) error {
+	if ctx.Err() != nil { // the step was stopped, and is not to blame
+		return nil
+	}
+	manifests := make([]digest.Blob, len(n.Needs))
+	for i, need := range n.Needs {
+		manifests[i] = need.Tree
+	}
+	if d.repair.note(ctx, err, manifests) {
+		return nil
+	}
+	n.State, n.Err = Failed, err
+	d.Reporter.Printf("error: %s", n.Failure())
+	if d.KeepGoing {
+		return nil
+	}
+	return ErrFailed
+}
+
+// Failure describes a step that Failed, with what it printed.
+func (o *Outcome) Failure() string {
+	text := o.Step.String() + ": " + o.Err.Error()
+	if o.Log != "" {
+		text += "\n" + report.Indent(o.Log)
+	}
+	return text
+}
+
+// Message returns what a step that succeeded has to tell the user, or "".
+func (o *Outcome) Message() string {
+	if o.Log == "" || o.Step.Quiet {
+		return ""
+	}
+	return o.Step.String() + " printed:\n" + report.Indent(o.Log)
+}
+
+func (d *dispatcher) showLog(n *node) {
+	if message := n.Message(); message != "" {
+		d.Reporter.Printf("%s", message)
+	}
+}

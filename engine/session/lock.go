@@ -1,0 +1,153 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"forge/engine/graph"
+	"forge/engine/load"
+	"forge/engine/lock"
+	"forge/engine/step"
+	"forge/engine/text"
+	"forge/engine/tree"
+)
+
+// resolve is the step that answers one pin. It is a probe because its answer is never cached.
+type resolve struct {
+	Pin    lock.Pin
+	Old    lock.Entry  `key:"-"`
+	Update []string    `key:"-"`
+	Answer *lock.Entry `key:"-"`
+}
+
+func (resolve) Traits() step.Traits { return step.Traits{Kind: step.Probe, Quiet: true} }
+
+func (a resolve) Run(ctx context.Context, x *step.Exec) (t *tree.Tree, err error) {
+	if *a.Answer, err = a.Pin.Resolve(ctx, x, a.Old, a.Update); err == nil && !a.Pin.Fits(*a.Answer) {
+		err = fmt.Errorf("the answer for %s does not fit its request", a.Pin.Key())
+	}
+	return tree.Empty(), err
+}
+
+// Lock pins all that the selected targets need and forge.lock lacks, and resolves again the entries that hold a name
+// in update. Other entries stay. The file is written only if everything was resolved. It returns the changed keys.
+func (s *Session) Lock(ctx context.Context, args, update []string) ([]lock.Key, error) {
+	g, err := s.Load(args, graph.Options{})
+	if err != nil {
+		return nil, err
+	}
+	file, err := s.LockFile()
+	if err != nil {
+		return nil, &load.Error{Err: err}
+	}
+	l := locker{Session: s, file: file, update: update, resolved: map[lock.Key]bool{}, updated: map[string]bool{}}
+	// A target's pins are only known once those of its dependencies are answered.
+	for more := true; more; {
+		if err := g.Analyze(s.Settings, s.LockFile); err != nil {
+			return nil, err
+		}
+		if more, err = l.resolveRound(ctx, g); err != nil {
+			return nil, err
+		}
+	}
+	for _, n := range g.Nodes {
+		if n.Unpinned != nil {
+			return nil, fmt.Errorf("two targets want different answers for one entry of %s: %w", lock.FileName, n.Unpinned)
+		}
+	}
+	for _, name := range update {
+		if !l.updated[name] {
+			return nil, &load.Error{Err: fmt.Errorf("--update %s: no entry of %s for these targets holds that", name, lock.FileName)}
+		}
+	}
+	if len(l.changed) == 0 || s.DryRun {
+		return l.changed, nil
+	}
+	return l.changed, l.save(ctx)
+}
+
+type locker struct {
+	*Session
+	file     *lock.File
+	update   []string
+	resolved map[lock.Key]bool
+	updated  map[string]bool
+	changed  []lock.Key
+}
+
+// resolveRound answers the pins that need it, and reports whether there were any.
+func (l *locker) resolveRound(ctx context.Context, g *graph.Graph) (bool, error) {
+	var steps []*step.Step
+	for _, n := range g.Nodes {
+		for _, pin := range n.Pins {
+			old, present := l.file.Entries[pin.Key()]
+			names := slices.DeleteFunc(slices.Clone(l.update), func(name string) bool { return !pin.Holds(old, name) })
+			for _, name := range names {
+				l.updated[name] = true
+			}
+			if !l.resolved[pin.Key()] && (!present || !pin.Fits(old) || len(names) > 0) {
+				l.resolved[pin.Key()] = true
+				steps = append(steps, step.New(n.Label, "lock", resolve{pin, old, names, new(lock.Entry)}))
+			}
+		}
+	}
+	if len(steps) == 0 {
+		return false, nil
+	}
+	builder, err := l.Builder(ctx)
+	if err != nil {
+		return false, err
+	}
+	builder.DryRun = false
+	result, err := builder.Run(ctx, steps, nil)
+	if err != nil {
+		return false, err
+	}
+	for _, s := range steps {
+		a := s.Action.(resolve)
+		if log := strings.TrimSpace(result.Of(s).Log); log != "" {
+			l.Reporter.Printf("%s: %s", s.Owner, log)
+		}
+		if !slices.EqualFunc(a.Old, *a.Answer, slices.Equal) {
+			l.file.Entries[a.Pin.Key()], l.changed = *a.Answer, append(l.changed, a.Pin.Key())
+		}
+	}
+	return true, nil
+}
+
+// save writes the changed entries over the file as it is now, since another process may have locked other targets.
+func (l *locker) save(ctx context.Context) error {
+	release, err := l.services.Store.Lock(ctx, l.stateName(lock.FileName), nil)
+	if err != nil {
+		return err
+	}
+	defer release()
+	file, err := l.readLock()
+	if err != nil {
+		return err
+	}
+	for _, key := range l.changed {
+		file.Entries[key] = l.file.Entries[key]
+	}
+	return text.Replace(l.Workspace.Abs(lock.FileName), file.Format())
+}
+
+// StalePins returns a line for each of the selected targets that forge.lock does not fully answer.
+func (s *Session) StalePins(args []string) ([]string, error) {
+	g, err := s.Load(args, graph.Options{})
+	if err == nil {
+		err = g.Analyze(s.Settings, s.LockFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var stale []string
+	for _, n := range g.Nodes {
+		if n.Unpinned != nil && !slices.Contains(stale, n.Unpinned.Error()) {
+			stale = append(stale, n.Unpinned.Error())
+		}
+	}
+	return stale, nil
+}

@@ -1,0 +1,220 @@
+// Package session ties the engine's parts together for one command.
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"forge/engine/build"
+	"forge/engine/fetch"
+	"forge/engine/graph"
+	"forge/engine/jobs"
+	"forge/engine/label"
+	"forge/engine/load"
+	"forge/engine/lock"
+	"forge/engine/report"
+	"forge/engine/rule"
+	"forge/engine/sandbox"
+	"forge/engine/stamp"
+	"forge/engine/step"
+	"forge/engine/store"
+	"forge/engine/text"
+	"forge/engine/workspace"
+)
+
+// DefaultEpoch is 1980-01-01, the earliest time that a zip file can hold.
+const DefaultEpoch = 315532800
+
+// Options are what the command line and the environment chose.
+type Options struct {
+	Dir, Root string // the current folder and the workspace's root, both absolute
+	Cache     store.Dir
+	Defines   map[string]string
+	// Presets are defines from configuration. Unlike Defines, nothing has to read them.
+	Presets  map[string]string
+	Settings rule.Settings
+	Limits   step.Limits
+	MaxSteps uint64 // of Starlark
+	Jobs     int    // 0 for the machine's
+	Fetch    fetch.Options
+
+	KeepGoing, DryRun bool
+
+	Language func() (*load.Language, error)
+	Version  func() string // see CodeVersion
+	Reporter *report.Reporter
+}
+
+// Session is one command's use of a workspace and a cache.
+type Session struct {
+	Options
+	Workspace *workspace.Workspace
+	Loader    *load.Loader
+	LockFile  func() (*lock.File, error)
+
+	services *step.Services // nil until a step is to be looked up
+
+	mu       sync.Mutex
+	messages []string // shown so far, for a build with nothing to do to show again
+}
+
+// Open starts a session. It touches the cache only once steps are run.
+func Open(ctx context.Context, options Options) (*Session, error) {
+	s := &Session{Options: options}
+	s.Version = sync.OnceValue(options.Version)
+	s.LockFile = sync.OnceValues(s.readLock)
+	files := stamp.NewObserver(s.Cache.State(s.stateName("stamps")))
+	s.Workspace = &workspace.Workspace{Root: s.Root, Files: files, Cache: string(s.Cache)}
+	language, err := s.Language()
+	if err != nil {
+		return nil, err
+	}
+	s.Loader, err = load.New(ctx, s.Workspace, language, load.Options{
+		Defines: s.Defines, Presets: s.Presets, MaxSteps: s.MaxSteps, Print: s.say,
+	})
+	return s, err
+}
+
+func (s *Session) stateName(what string) string { return what + " " + s.Root }
+
+func (s *Session) say(message string) {
+	s.Reporter.Printf("%s", message)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.messages = append(s.messages, message)
+}
+
+func (s *Session) readLock() (*lock.File, error) {
+	data, err := s.Workspace.Files.ReadFile(s.Workspace.Abs(lock.FileName))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	decoded, err := text.Decode(lock.FileName, data)
+	if err != nil {
+		return nil, err
+	}
+	return lock.Parse(decoded)
+}
+
+// Patterns reads labels and patterns from the command line.
+func (s *Session) Patterns(args []string) ([]label.Pattern, error) {
+	here, err := filepath.Rel(s.Root, s.Dir)
+	if err != nil {
+		return nil, err
+	}
+	patterns := make([]label.Pattern, len(args))
+	for i, arg := range args {
+		if patterns[i], err = label.ParsePattern(arg, s.Workspace.PackageOf(here)); err != nil {
+			return nil, &load.Error{Err: err}
+		}
+	}
+	return patterns, nil
+}
+
+// Load returns the graph of the targets that args select, without their steps.
+func (s *Session) Load(args []string, options graph.Options) (*graph.Graph, error) {
+	patterns, err := s.Patterns(args)
+	if err != nil {
+		return nil, err
+	}
+	return graph.Load(s.Loader, patterns, options)
+}
+
+// Plan returns the graph of the targets that args select, ready to be built.
+func (s *Session) Plan(args []string) (*graph.Graph, error) {
+	go s.Version()
+	g, err := s.Load(args, graph.Options{})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Loader.CheckDefines(); err != nil {
+		return nil, err
+	}
+	if err := g.Analyze(s.Settings, s.LockFile); err != nil {
+		return nil, err
+	}
+	for _, n := range g.Nodes {
+		if n.Unpinned != nil {
+			return nil, n.Unpinned
+		}
+		for _, warning := range n.Warnings {
+			s.say(fmt.Sprintf("warning: %s: %s", n.Label, warning))
+		}
+	}
+	return g, nil
+}
+
+// Services opens the cache, the job slots and the sandbox, on first use.
+func (s *Session) Services(ctx context.Context) (*step.Services, error) {
+	if s.services != nil {
+		return s.services, nil
+	}
+	cache, err := store.Open(ctx, s.Cache)
+	if err != nil {
+		return nil, err
+	}
+	slots, warning := jobs.Open(s.Jobs)
+	if warning != "" {
+		s.Reporter.Printf("warning: %s", warning)
+	}
+	s.services = &step.Services{
+		Store: cache, Jobs: slots, Fetcher: fetch.New(s.Fetch), Files: s.Workspace.Files, Root: s.Root, Limits: s.Limits,
+	}
+	s.services.Sandbox = s.newSandbox()
+	return s.services, nil
+}
+
+func (s *Session) newSandbox() *sandbox.Pool {
+	return sandbox.NewPool(sandbox.Options{
+		Dir: s.services.Store.TempPath(), Hide: []string{s.Root, string(s.Cache)},
+		Size: s.services.Jobs.Size(), Unconfined: s.Settings.NoSandbox,
+	})
+}
+
+// Builder returns a builder with the session's options.
+func (s *Session) Builder(ctx context.Context) (*build.Builder, error) {
+	services, err := s.Services(ctx)
+	return &build.Builder{Services: services, Reporter: s.Reporter, Version: s.Version(), KeepGoing: s.KeepGoing, DryRun: s.DryRun}, err
+}
+
+// Run is build.Builder.Run, and remembers the keys for forge explain.
+func (s *Session) Run(ctx context.Context, roots []*step.Step, use func(*build.Result) error) (*build.Result, error) {
+	builder, err := s.Builder(ctx)
+	if err != nil {
+		return &build.Result{}, err
+	}
+	return builder.Run(ctx, roots, use)
+}
+
+// Close saves what the session learned about files, and releases all that it holds.
+func (s *Session) Close() error {
+	if s.services == nil {
+		return nil
+	}
+	var err error
+	if digests := s.Workspace.Files.Digests(); digests != nil {
+		err = s.services.Store.SaveState(s.stateName("stamps"), digests)
+	}
+	err = errors.Join(err, s.services.Sandbox.Close())
+	s.services.Jobs.Close()
+	return errors.Join(err, s.services.Store.Close())
+}
+
+// Epoch returns SOURCE_DATE_EPOCH, or its default.
+func Epoch() (int64, error) {
+	value := os.Getenv("SOURCE_DATE_EPOCH")
+	if value == "" {
+		return DefaultEpoch, nil
+	}
+	epoch, err := strconv.ParseUint(value, 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("SOURCE_DATE_EPOCH is %q, which is not a number of seconds since 1970", value)
+	}
+	return int64(epoch), nil
+}
