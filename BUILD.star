@@ -1,0 +1,1 @@
+workspace(name = "forge", package_paths = ["examples"])

@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"forge/engine/build"
+	"forge/engine/digest"
+	"forge/engine/label"
+	"forge/engine/report"
+	"forge/engine/session"
+)
+
+func (a *app) buildCommand() *cobra.Command {
+	var request session.Request
+	cmd := &cobra.Command{
+		Use:   "build LABEL...",
+		Short: "Build targets into forge-out",
+		Long: "Build targets into forge-out/<package>/<name>/. A label is //pkg:name, //pkg or :name; " +
+			"the patterns //pkg:all and //pkg/... skip targets tagged manual.",
+		Args: needsLabels,
+		RunE: func(_ *cobra.Command, args []string) error {
+			request.Patterns = args
+			return a.build(request)
+		},
+	}
+	cmd.Flags().StringVar(&request.OutDir, "out-dir", "", "also put the one target's files in `DIR`, leaving other files there alone")
+	return cmd
+}
+
+func needsLabels(_ *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return errors.New("name a target, as in //pkg:name, or //... for all")
+	}
+	return nil
+}
+
+func (a *app) build(request session.Request) (err error) {
+	began := time.Now()
+	built := &session.Built{Result: &build.Result{}}
+	if a.flags.json {
+		a.answer = func(failure error) error { return printJSON(newBuildAnswer(built, failure)) }
+	}
+	options, err := a.options()
+	if err == nil && request.OutDir != "" {
+		request.OutDir, err = filepath.Abs(request.OutDir)
+	}
+	if err != nil {
+		return err
+	}
+	if same, ok := options.UpToDate(request); ok {
+		built = same
+	} else {
+		err = inSession(options, func(ctx context.Context, s *session.Session) (err error) {
+			built, err = s.Build(ctx, request)
+			return err
+		})
+	}
+	if err == nil {
+		a.summarize(built, time.Since(began))
+	}
+	return err
+}
+
+func (a *app) summarize(built *session.Built, took time.Duration) {
+	count := map[build.State]int{}
+	for _, o := range built.Result.Outcomes {
+		count[o.State]++
+	}
+	what := report.Count(len(built.Targets), "target") + " in " + label.OutFolder
+	if len(built.Targets) == 1 {
+		what = built.Targets[0].Label.String() + " in " + built.Targets[0].Label.OutPath()
+	}
+	switch {
+	case a.flags.dryRun && count[build.WouldRun] > 0:
+		for _, owner := range session.Owners(built.Result, build.WouldRun) {
+			a.reporter.Printf("would run: %s", owner)
+		}
+		for _, owner := range session.Owners(built.Result, build.Pending) {
+			a.reporter.Printf("may run, if its inputs change: %s", owner)
+		}
+	case a.flags.dryRun:
+		a.reporter.Printf("no step would run")
+	case len(built.Targets) == 0:
+		a.reporter.Printf("no target matches; patterns skip those tagged manual")
+	case count[build.Ran] == 0 && built.Written == 0:
+		a.reporter.Printf("up to date: %s", what)
+	default:
+		a.reporter.Printf("built %s (%s ran, %d cached, %.1fs)", what, report.Count(count[build.Ran], "step"), count[build.Cached], took.Seconds())
+	}
+}
+
+// buildAnswer is what forge build --json prints.
+type buildAnswer struct {
+	OK       bool                         `json:"ok"`
+	Targets  map[label.Label]targetAnswer `json:"targets"`
+	Ran      []label.Label                `json:"ran"`
+	WouldRun []label.Label                `json:"would_run,omitempty"`
+	Failed   []label.Label                `json:"failed,omitempty"`
+	Error    string                       `json:"error,omitempty"`
+}
+
+type targetAnswer struct {
+	Digest digest.Digest `json:"digest"`
+	Path   string        `json:"path"`
+}
+
+func newBuildAnswer(built *session.Built, failure error) buildAnswer {
+	answer := buildAnswer{
+		OK: failure == nil, Targets: map[label.Label]targetAnswer{},
+		Ran:    session.Owners(built.Result, build.Ran, build.Failed),
+		Failed: session.Owners(built.Result, build.Failed),
+	}
+	if len(session.Owners(built.Result, build.WouldRun)) > 0 {
+		answer.WouldRun = session.Owners(built.Result, build.WouldRun, build.Pending)
+	}
+	for _, t := range built.Targets {
+		answer.Targets[t.Label] = targetAnswer{t.Digest, t.Label.OutPath()}
+	}
+	var causes []string
+	for _, o := range built.Result.Outcomes {
+		if o.State == build.Failed {
+			causes = append(causes, o.Failure())
+		}
+	}
+	if failure != nil && !errors.Is(failure, build.ErrFailed) && !errors.Is(failure, errReported) {
+		causes = append(causes, failure.Error())
+	}
+	answer.Error = strings.Join(causes, "\n")
+	return answer
+}
+
+// answerBadUsage keeps the promise of forge build --json even when the flags could not be read.
+func (a *app) answerBadUsage(cmd *cobra.Command) {
+	if cmd.Name() == "build" && (a.flags.json || slices.Contains(os.Args, "--json")) {
+		a.answer = func(failure error) error {
+			return printJSON(newBuildAnswer(&session.Built{Result: &build.Result{}}, failure))
+		}
+	}
+}
+
+func printJSON[T any](value T) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return fmt.Errorf("print the result: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+// Package cli is forge's command line: flags, one call into the engine for each command, and exit codes.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"forge/engine/build"
+	"forge/engine/load"
+	"forge/engine/report"
+	"forge/engine/sandbox"
+	"forge/engine/session"
+)
+
+// The exit codes.
+const (
+	exitFailed      = 1 // a step, check or test failed
+	exitUsage       = 2 // bad usage or a bad build file
+	exitInterrupted = 130
+)
+
+// app is one invocation.
+type app struct {
+	flags    flags
+	reporter *report.Reporter
+	started  bool // whether a command has begun, so that an error is no longer about usage
+	// answer, if set, prints the command's --json object, which is due even if the command fails.
+	answer func(failure error) error
+}
+
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		a.buildCommand(),
+		a.lockCommand(),
+	}
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "forge",
+		Short:         "forge builds what BUILD.star files declare: the same bytes on every machine, and only what changed.",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			a.started = true
+			return a.flags.enterDir()
+		},
+	}
+	cobra.EnableCommandSorting = false
+	a.flags.register(root.PersistentFlags())
+	root.AddCommand(a.commands()...)
+	return root
+}
+
+// Main runs forge with the process's arguments, and exits.
+func Main() {
+	sandbox.Init()
+	a := &app{reporter: report.New(os.Stderr)}
+	cmd, err := a.rootCommand().ExecuteC()
+	if err != nil && !a.started {
+		err = usagef("%w\n`%s --help` shows the usage", err, cmd.CommandPath())
+		a.answerBadUsage(cmd)
+	}
+	if a.answer != nil {
+		err = errors.Join(err, a.answer(err))
+	}
+	os.Exit(a.exitCode(err))
+}
+
+// errReported is the failure of a command that has already said what is wrong.
+var errReported = errors.New("failed")
+
+var errInterrupted = errors.New("interrupted")
+
+// usagef returns an error that is the user's to mend.
+func usagef(format string, args ...any) error { return &load.Error{Err: fmt.Errorf(format, args...)} }
+
+func (a *app) exitCode(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errInterrupted):
+		a.reporter.Printf("interrupted")
+		return exitInterrupted
+	case errors.Is(err, build.ErrFailed), errors.Is(err, errReported):
+		return exitFailed
+	}
+	a.reporter.Printf("error: %v", err)
+	if _, ok := errors.AsType[*load.Error](err); ok {
+		return exitUsage
+	}
+	return exitFailed
+}
+
+// interruptible calls do with a context that Ctrl-C ends. A second Ctrl-C ends the process.
+func interruptible(do func(context.Context) error) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	err := do(ctx)
+	if ctx.Err() != nil {
+		return errInterrupted
+	}
+	return err
+}
+
+// withSession calls do with a session on the current workspace.
+func (a *app) withSession(do func(context.Context, *session.Session) error) error {
+	options, err := a.options()
+	if err != nil {
+		return err
+	}
+	return inSession(options, do)
+}
+
+func inSession(options session.Options, do func(context.Context, *session.Session) error) error {
+	return interruptible(func(ctx context.Context) error {
+		s, err := session.Open(ctx, options)
+		if err != nil {
+			return err
+		}
+		return errors.Join(do(ctx, s), s.Close())
+	})
+}

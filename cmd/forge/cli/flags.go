@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+
+	"forge/engine"
+	"forge/engine/fetch"
+	"forge/engine/load"
+	"forge/engine/rule"
+	"forge/engine/session"
+	"forge/engine/step"
+	"forge/engine/store"
+	"forge/engine/workspace"
+	"forge/rules"
+)
+
+// flags are those that every command takes.
+type flags struct {
+	dir, cacheDir      string
+	defines            []string
+	jobs               int
+	keepGoing, dryRun  bool
+	offline, noSandbox bool
+	json               bool
+	limits             step.Limits
+	maxSteps           uint64
+}
+
+func (f *flags) register(set *pflag.FlagSet) {
+	set.SortFlags = false
+	set.StringVarP(&f.dir, "directory", "C", "", "change to `DIR` first")
+	set.IntVarP(&f.jobs, "jobs", "j", 0, "run `N` jobs at once (default: what the machine or container allows)")
+	set.BoolVarP(&f.keepGoing, "keep-going", "k", false, "after a failure, build all that does not depend on it")
+	set.BoolVarP(&f.dryRun, "dry-run", "n", false, "say what would be done, and do nothing")
+	set.StringArrayVar(&f.defines, "define", nil, "set `NAME=VALUE` for option(); may be repeated")
+	set.BoolVar(&f.offline, "offline", false, "use no network")
+	set.BoolVar(&f.noSandbox, "no-sandbox", false, "run commands without the sandbox; their results are cached apart")
+	set.BoolVar(&f.json, "json", false, "print the result as JSON on standard output")
+	set.StringVar(&f.cacheDir, "cache-dir", "", "keep the cache in `DIR` (default: $FORGE_CACHE_DIR, else forge in the user's cache folder)")
+	f.limits = step.DefaultLimits()
+	set.Var((*byteSize)(&f.limits.UnpackedBytes), "max-unpacked-size", "refuse an archive that unpacks to more than `SIZE`")
+	set.IntVar(&f.limits.Entries, "max-entries", f.limits.Entries, "refuse an archive with more than `N` entries")
+	set.Var((*byteSize)(&f.limits.IndexBytes), "max-index-size", "refuse a repository index of more than `SIZE`")
+	set.Var((*byteSize)(&f.limits.LogBytes), "max-log-size", "stop a command that prints more than `SIZE`")
+	set.Uint64Var(&f.maxSteps, "max-starlark-steps", load.DefaultMaxSteps, "stop a build file or rule after `N` steps")
+}
+
+func (f *flags) enterDir() error {
+	if f.dir == "" {
+		return nil
+	}
+	if err := os.Chdir(f.dir); err != nil {
+		return usagef("-C: %w", err)
+	}
+	return nil
+}
+
+func (f *flags) cache() (store.Dir, error) {
+	dir := cmp.Or(f.cacheDir, os.Getenv("FORGE_CACHE_DIR"))
+	if dir == "" {
+		base, err := os.UserCacheDir()
+		if err != nil {
+			return "", usagef("no cache folder: %w; set FORGE_CACHE_DIR or pass --cache-dir", err)
+		}
+		dir = filepath.Join(base, "forge")
+	}
+	dir, err := filepath.Abs(dir)
+	return store.Dir(dir), err
+}
+
+func (a *app) options() (session.Options, error) {
+	f := &a.flags
+	o := session.Options{
+		Defines: map[string]string{}, Settings: rule.Settings{NoSandbox: f.noSandbox},
+		Limits: f.limits, MaxSteps: f.maxSteps, Jobs: f.jobs, Fetch: fetch.Options{Offline: f.offline},
+		KeepGoing: f.keepGoing, DryRun: f.dryRun,
+		Language: language, Version: codeVersion, Reporter: a.reporter,
+	}
+	if f.jobs < 0 {
+		return o, usagef("-j %d: the number of jobs must be positive", f.jobs)
+	}
+	for _, define := range f.defines {
+		name, value, ok := strings.Cut(define, "=")
+		if !ok || name == "" {
+			return o, usagef("--define %s: write it as NAME=VALUE", define)
+		}
+		o.Defines[name] = value
+	}
+	var err error
+	if o.Settings.Epoch, err = session.Epoch(); err != nil {
+		return o, usagef("%w", err)
+	}
+	if o.Cache, err = f.cache(); err != nil {
+		return o, err
+	}
+	// Not os.Getwd, which would answer with $PWD and its links.
+	if o.Dir, err = syscall.Getwd(); err != nil {
+		return o, fmt.Errorf("find the current folder: %w", err)
+	}
+	o.Root = workspace.FindRoot(o.Dir)
+	return o, nil
+}
+
+func language() (*load.Language, error) { return load.NewLanguage(rules.All(), nil) }
+
+func codeVersion() string { return session.CodeVersion(engine.Source, rules.Source) }
+
+// byteSize is a flag such as 500MB or 20GiB.
+type byteSize int64
+
+func (b *byteSize) String() string { return humanize.IBytes(uint64(*b)) }
+func (*byteSize) Type() string     { return "size" }
+
+func (b *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n > math.MaxInt64 {
+		return fmt.Errorf("it is not a size such as 500MB or 20GiB")
+	}
+	*b = byteSize(n)
+	return nil
+}

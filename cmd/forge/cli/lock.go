@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"forge/engine/lock"
+	"forge/engine/report"
+	"forge/engine/session"
+)
+
+func (a *app) lockCommand() *cobra.Command {
+	var update []string
+	var check bool
+	cmd := &cobra.Command{
+		Use:   "lock [LABEL...]",
+		Short: "Pin in forge.lock what is not pinned",
+		Long: "Pin in forge.lock what the targets need and it lacks. The default is //..., which skips targets tagged " +
+			"manual. Other entries stay. This is the only command that reads indexes or downloads without a checksum.",
+		RunE: func(_ *cobra.Command, args []string) error {
+			if check && len(update) > 0 {
+				return usagef("--check changes nothing, so it cannot go with --update")
+			}
+			return a.withSession(func(ctx context.Context, s *session.Session) error {
+				if check {
+					return a.checkLock(s, orAll(args))
+				}
+				return a.lock(ctx, s, orAll(args), update)
+			})
+		},
+	}
+	cmd.Flags().StringSliceVar(&update, "update", nil, "resolve the package or download `NAME` again; may be repeated")
+	cmd.Flags().BoolVar(&check, "check", false, "fail if forge.lock is stale, without using the network")
+	return cmd
+}
+
+func orAll(args []string) []string {
+	if len(args) == 0 {
+		return []string{"//..."}
+	}
+	return args
+}
+
+func (a *app) lock(ctx context.Context, s *session.Session, args, update []string) error {
+	changed, err := s.Lock(ctx, args, update)
+	switch {
+	case err != nil:
+	case len(changed) == 0:
+		a.reporter.Printf("%s is up to date", lock.FileName)
+	case s.DryRun:
+		a.reporter.Printf("would write %s to %s", report.Count(len(changed), "pin"), lock.FileName)
+	default:
+		a.reporter.Printf("wrote %s to %s", report.Count(len(changed), "pin"), lock.FileName)
+	}
+	return err
+}
+
+func (a *app) checkLock(s *session.Session, args []string) error {
+	stale, err := s.StalePins(args)
+	if err != nil {
+		return err
+	}
+	for _, line := range stale {
+		a.reporter.Printf("error: %s", line)
+	}
+	if len(stale) > 0 {
+		return errReported
+	}
+	a.reporter.Printf("%s is up to date", lock.FileName)
+	return nil
+}
