@@ -3,8 +3,10 @@ package rules
 
 import (
 	"forge/engine/rule"
+	"forge/rules/archive"
 	"forge/rules/core"
 	"forge/rules/gomod"
+	"forge/rules/nccl"
 	"forge/rules/pack"
 	"forge/rules/shell"
 )
@@ -16,5 +18,7 @@ func All() []rule.Set {
 		shell.Rules(),
 		gomod.Rules(),
 		pack.Rules(),
+		archive.Rules(),
+		nccl.Rules(),
 	}
 }

@@ -1,0 +1,101 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"forge/engine/download"
+	"forge/engine/edit"
+	"forge/engine/rule"
+	"forge/engine/step"
+	"forge/engine/tree"
+)
+
+// Rules returns http_file and unpack.
+func Rules() rule.Set {
+	return rule.Set{
+		Rules: []*rule.Rule{
+			rule.Define("http_file", "Downloads one file, pinned by its SHA-256.", httpFileAttrs{}, httpFile),
+			rule.Define("unpack", "Yields the tree inside a deb, tar, zip, wheel or conda package, with its modes, owners, "+
+				"links and extended attributes. If src holds several archives, their trees are merged.", unpackAttrs{}, unpack),
+		},
+		Providers: []rule.Provider{download.Origins{}},
+	}
+}
+
+type httpFileAttrs struct {
+	URLs       []string `attr:"urls,required" doc:"Addresses of the file, tried in order: http://, https://, file:// or mirror://."`
+	SHA256     string   `attr:"sha256" doc:"The file's checksum. Without it, the pin comes from forge.lock."`
+	Out        string   `attr:"out" doc:"The file's path in the tree. By default, its name at the first address."`
+	Executable bool     `attr:"executable" doc:"Whether the mode is 0755 instead of 0644."`
+	Snapshot   string   `attr:"snapshot" doc:"A date, such as 2026-11-21, on which mirror://debian had the file. Once the mirror drops it, it comes from Debian's snapshot archive."`
+}
+
+func httpFile(c *rule.Context, a httpFileAttrs) (rule.Result, error) {
+	f, err := download.Declare(c, download.Spec{URLs: a.URLs, SHA256: a.SHA256, Out: a.Out, Executable: a.Executable, Snapshot: a.Snapshot})
+	origin := f.From(download.Origin{Type: "generic", Name: path.Base(f.Out)})
+	return rule.Result{Tree: f.Step, Outs: []string{f.Out}, Providers: []rule.Provider{origin}}, err
+}
+
+// Contents is the provider of a target that yields an archive and has had to
+// unpack it already. Rules that would unpack it take Tree instead.
+type Contents struct {
+	Tree *step.Step
+}
+
+// ProviderName implements rule.Provider.
+func (Contents) ProviderName() string { return "ContentsInfo" }
+
+type unpackAttrs struct {
+	Src         *rule.Target `attr:"src,required" doc:"The archive, or a target or folder that holds only archives."`
+	StripPrefix string       `attr:"strip_prefix" doc:"Take only the contents of this folder."`
+	Include     []string     `attr:"include" doc:"Take only what matches these patterns, below strip_prefix. Each must match."`
+	Exclude     []string     `attr:"exclude" doc:"Leave out what matches these patterns."`
+	To          string       `attr:"to" doc:"The folder to put the files in. By default, the root."`
+}
+
+func unpack(c *rule.Context, a unpackAttrs) (rule.Result, error) {
+	result := rule.Result{Providers: rule.Carried(a.Src)}
+	contents, opened := rule.Find[Contents](a.Src)
+	if result.Tree = contents.Tree; !opened {
+		result.Tree = c.Step("unpack", Unpack{Src: a.Src.Tree})
+	}
+	to, err := tree.Clean(a.To)
+	if a.StripPrefix != "" || len(a.Include)+len(a.Exclude) > 0 || to != "." {
+		result.Tree = c.Step("select", edit.Move{Src: result.Tree, StripPrefix: a.StripPrefix, Include: a.Include, Exclude: a.Exclude, To: to})
+	}
+	return result, err
+}
+
+// Unpack is the step that opens every file of Src and merges the trees.
+type Unpack struct {
+	Src *step.Step
+}
+
+// Traits makes the step start early.
+func (Unpack) Traits() step.Traits { return step.Traits{Cost: time.Second} }
+
+// Run implements step.Action.
+func (a Unpack) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	files := x.Tree(a.Src).Files()
+	if len(files) == 0 {
+		return nil, errors.New("src holds no file to unpack")
+	}
+	parts := make([]tree.Part, len(files))
+	err := Each(ctx, x, files, func(ctx context.Context, i int, f File) (err error) {
+		parts[i].Name = f.Name
+		parts[i].Tree, err = ToTree(ctx, x.Store, f, OptionsOf(x))
+		return err
+	})
+	if err != nil || len(parts) == 1 {
+		return parts[0].Tree, err
+	}
+	merged, err := tree.Merge(parts, nil)
+	if conflict, ok := errors.AsType[*tree.ConflictError](err); ok {
+		return nil, fmt.Errorf("%w; to keep one, unpack them apart and use merge with override = [%q]", err, conflict.Path)
+	}
+	return merged, err
+}

@@ -1,0 +1,155 @@
+package archive
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"forge/engine/digest"
+	"forge/engine/tree"
+)
+
+// Blobs keeps file contents. A *store.Store is one.
+type Blobs interface {
+	Put(io.Reader) (digest.Blob, error)
+	PutBytes([]byte) (digest.Blob, error)
+}
+
+// ToTree returns the tree inside f, and puts its files into blobs.
+//
+// A later member replaces an earlier one of the same name, and a member below
+// a link lands where the link leads inside the tree.
+func ToTree(ctx context.Context, blobs Blobs, f File, opts Options) (*tree.Tree, error) {
+	return Select(ctx, blobs, f, opts, func(int, string) bool { return true })
+}
+
+// Select is ToTree, but stores only the files that keep accepts, given their
+// position in the archive and their name. See Skipped for the others.
+func Select(ctx context.Context, blobs Blobs, f File, opts Options, keep func(position int, name string) bool) (*tree.Tree, error) {
+	var members []*member
+	small := newBatcher(blobs, opts.Slots)
+	err := Walk(ctx, f, opts, func(h *tar.Header, content io.Reader) error {
+		m, err := newMember(h)
+		if err != nil {
+			return err
+		}
+		position := len(members)
+		members = append(members, m)
+		switch {
+		case h.Typeflag != tar.TypeReg:
+		case !keep(position, h.Name):
+			m.Content = digest.Blob{Size: int64(position)}
+		case h.Size <= smallFile:
+			err = small.add(&m.Content, content, int(h.Size))
+		default:
+			m.Content, err = blobs.Put(content)
+		}
+		return err
+	})
+	if stored := small.finish(); err == nil {
+		err = stored
+	}
+	if err != nil {
+		return nil, err
+	}
+	t, err := assemble(members)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", f.Name, err)
+	}
+	return t, nil
+}
+
+// Skipped reports whether e is a file whose content Select left out, and if so
+// at which position of the archive that content is.
+func Skipped(e tree.Entry) (position int, skipped bool) {
+	return int(e.Content.Size), e.Kind == tree.File && e.Content.Digest.IsZero()
+}
+
+type member struct {
+	tree.Entry
+	hardLink string // the earlier member that this one is another name of
+}
+
+func newMember(h *tar.Header) (*member, error) {
+	for _, n := range []int64{int64(h.Uid), int64(h.Gid), h.Devmajor, h.Devminor} {
+		if n < 0 || n > math.MaxUint32 {
+			return nil, fmt.Errorf("the owner or device number %d is out of range", n)
+		}
+	}
+	m := &member{Entry: tree.Entry{
+		Path: h.Name, Mode: tree.Mode(h.Mode & 0o7777), UID: uint32(h.Uid), GID: uint32(h.Gid),
+		Major: uint32(h.Devmajor), Minor: uint32(h.Devminor),
+	}}
+	switch h.Typeflag {
+	case tar.TypeLink:
+		m.hardLink = h.Linkname
+	case tar.TypeDir:
+		m.Kind = tree.Dir
+	case tar.TypeSymlink:
+		m.Kind, m.Target = tree.Symlink, h.Linkname
+	case tar.TypeChar:
+		m.Kind = tree.CharDevice
+	case tar.TypeBlock:
+		m.Kind = tree.BlockDevice
+	case tar.TypeFifo:
+		m.Kind = tree.FIFO
+	}
+	for key, value := range h.PAXRecords {
+		if name, ok := strings.CutPrefix(key, "SCHILY.xattr."); ok {
+			m.Xattrs = append(m.Xattrs, tree.Xattr{Name: name, Value: value})
+		}
+	}
+	return m, nil
+}
+
+// assemble lays the members down in order, as tar would on a disk.
+func assemble(members []*member) (*tree.Tree, error) {
+	b := tree.NewBuilder()
+	for i, m := range members {
+		e := m.Entry
+		// Every file starts a group of its own, which the tree drops unless a
+		// hard link joins it. A name would not do, as a later member may take it.
+		e.LinkGroup = strconv.Itoa(i)
+		var err error
+		if m.hardLink != "" {
+			e, err = hardLinked(b, m)
+		}
+		if err == nil {
+			err = put(b, e)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("member %q: %w", m.Path, err)
+		}
+	}
+	return b.Tree(), nil
+}
+
+func hardLinked(b *tree.Builder, m *member) (tree.Entry, error) {
+	target, err := b.Place(tree.Entry{Path: m.hardLink})
+	if err != nil {
+		return tree.Entry{}, err
+	}
+	e, ok := b.Lookup(target)
+	if !ok || e.Kind == tree.Dir {
+		return e, fmt.Errorf("hard link to %q, which is no earlier file of the archive", m.hardLink)
+	}
+	e.Path = m.Path
+	return e, nil
+}
+
+func put(b *tree.Builder, e tree.Entry) error {
+	place, err := b.Place(e)
+	if err != nil {
+		return err
+	}
+	// Going on would silently drop all that is in the folder.
+	if old, ok := b.Lookup(place); ok && old.Kind == tree.Dir && e.Kind != tree.Dir {
+		return errors.New("the archive also has a folder of that name")
+	}
+	return b.Put(e)
+}
