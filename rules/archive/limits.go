@@ -33,9 +33,13 @@ func (b *budget) charge(h *tar.Header) error {
 		text += len(name) + len(value)
 	}
 	if b.entries -= int64(1 + text/512); b.entries < 0 {
-		return fmt.Errorf("more than %d entries; --max-entries raises the limit", b.limits.Entries)
+		return b.tooManyEntries()
 	}
 	return b.spend(h.Size)
+}
+
+func (b *budget) tooManyEntries() error {
+	return fmt.Errorf("more than %d entries; --max-entries raises the limit", b.limits.Entries)
 }
 
 func (b *budget) spend(size int64) error {

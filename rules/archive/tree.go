@@ -57,7 +57,7 @@ func Select(ctx context.Context, blobs Blobs, f File, opts Options, keep func(po
 	if err != nil {
 		return nil, err
 	}
-	t, err := assemble(members)
+	t, err := assemble(members, newBudget(opts.Limits))
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", f.Name, err)
 	}
@@ -108,7 +108,7 @@ func newMember(h *tar.Header) (*member, error) {
 }
 
 // assemble lays the members down in order, as tar would on a disk.
-func assemble(members []*member) (*tree.Tree, error) {
+func assemble(members []*member, limit *budget) (*tree.Tree, error) {
 	b := tree.NewBuilder()
 	for i, m := range members {
 		e := m.Entry
@@ -121,6 +121,10 @@ func assemble(members []*member) (*tree.Tree, error) {
 		}
 		if err == nil {
 			err = put(b, e)
+		}
+		// One deep name implies many folders.
+		if err == nil && int64(b.Len()) > limit.entries {
+			err = limit.tooManyEntries()
 		}
 		if err != nil {
 			return nil, fmt.Errorf("member %q: %w", m.Path, err)
