@@ -115,7 +115,7 @@ const (
 func formatOf(name string, head []byte) format {
 	begins := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
 	switch {
-	case isTarHeader(head):
+	case isTarHeader(head) && (!isZero(head) || strings.HasSuffix(name, ".tar")):
 		return formatTar
 	case begins(arMagic + "debian-binary"), begins(oldDebMagic), begins(arMagic) && strings.HasSuffix(name, "deb"):
 		return formatDeb
@@ -146,7 +146,7 @@ func Is(ctx context.Context, f File) (bool, error) {
 		head = make([]byte, tarBlock)
 		_, err = io.ReadFull(r, head)
 	}
-	return err == nil && isTarHeader(head) && head[0] != 0, ctx.Err()
+	return err == nil && isTarHeader(head) && !isZero(head), ctx.Err()
 }
 
 // HasSuffix reports whether name ends as the name of an archive does.

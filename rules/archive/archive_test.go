@@ -173,6 +173,8 @@ func TestBadArchivesFailByName(t *testing.T) {
 		`unknown package format "3.0"`:              at.Ar(at.File("debian-binary", "3.0\n")),
 		"HTML":                                      []byte("\n<!DOCTYPE html><title>403</title>"),
 		"Git LFS":                                   []byte("version https://git-lfs.example/spec/v1\n"),
+		"the content is not a tar":                  at.Compress(".gz", append(make([]byte, 32768), "CD001"...)),
+		"not a deb, tar, zip":                       make([]byte, 4096),
 		"the file is empty":                         nil,
 		"not a tar archive":                         at.Compress(".gz", noise(2000)),
 		`"a/../../x" would leave the tree`:          at.Tar(at.File("a/../../x", "x")),

@@ -37,8 +37,7 @@ func isTarHeader(head []byte) bool {
 		signed += int64(int8(c))
 	}
 	want, err := strconv.ParseInt(string(bytes.Trim(head[sumStart:sumEnd], " \x00")), 8, 64)
-	empty := bytes.Count(head[:tarBlock], []byte{0}) == tarBlock
-	return empty || err == nil && (want == unsigned || want == signed)
+	return isZero(head[:tarBlock]) || err == nil && (want == unsigned || want == signed)
 }
 
 // namedTar walks a tar file inside a package, which its name describes.
@@ -73,12 +72,16 @@ func (w *walker) tarStream(stream io.Reader) error {
 		switch {
 		case err == io.EOF && source.n%tarBlock != 0, err == io.EOF && source.n == 0:
 			return errCutShort
+		case err == io.EOF && first:
+			// Zeros end a tar file, but also begin a disk image.
+			_, err := io.Copy(io.MultiWriter(w.budget, zerosOnly{}), stream)
+			return explain(err)
 		case err == io.EOF:
 			// The stream's checksum comes after tar's end mark.
 			_, err := io.Copy(w.budget, stream)
 			return explain(err)
 		case first && errors.Is(err, tar.ErrHeader):
-			return errors.New("the content is not a tar archive")
+			return errNotTar
 		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
 			return explain(err)
 		}
@@ -130,6 +133,19 @@ func normalize(h *tar.Header) (wanted bool, err error) {
 	}
 	return h.Name != ".", err
 }
+
+var errNotTar = errors.New("the content is not a tar archive")
+
+type zerosOnly struct{}
+
+func (zerosOnly) Write(p []byte) (int, error) {
+	if !isZero(p) {
+		return 0, errNotTar
+	}
+	return len(p), nil
+}
+
+func isZero(p []byte) bool { return bytes.Count(p, []byte{0}) == len(p) }
 
 type countingReader struct {
 	r        io.Reader
