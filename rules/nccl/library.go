@@ -36,6 +36,10 @@ func readLibrary(ctx context.Context, x *step.Exec, e tree.Entry, use func(*elf.
 	case !f.IsSharedObject():
 		return nil
 	}
+	// The section table comes last, so a file cut anywhere has lost some of it.
+	if _, err := f.Section(".dynamic"); err != nil {
+		return fmt.Errorf("%s: %w", e.Path, err)
+	}
 	return use(f)
 }
 

@@ -120,7 +120,7 @@ func mayPointAt(src *tree.Tree, b *tree.Builder, dev, link string, lib *library)
 	if before, _ := src.Lookup(dev); !taken || !now.Same(before) || now.Kind != tree.Symlink {
 		return !taken
 	}
-	if soname, _ := src.Lookup(link); soname.Kind == tree.Symlink && soname.Target != path.Base(lib.Path) {
+	if soname, _ := b.Lookup(link); soname.Kind == tree.Symlink && soname.Target != path.Base(lib.Path) {
 		return false // the soname may itself lead through dev
 	}
 	there, err := src.Resolve(dev)
