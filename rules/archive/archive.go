@@ -17,7 +17,6 @@ import (
 
 	"forge/engine/report"
 	"forge/engine/step"
-	"forge/rules/archive/xz"
 )
 
 // A File is an archive, or a member of one that can be read at any offset.
@@ -41,7 +40,10 @@ func (f File) head(n int) ([]byte, error) {
 }
 
 // Slots lends a reader more cores than the one that its caller runs on.
-type Slots = xz.Slots
+type Slots interface {
+	TryAcquire() bool
+	Release()
+}
 
 // Options tune the reading of one archive. The zero value uses one core and
 // the default limits.
