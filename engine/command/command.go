@@ -49,6 +49,8 @@ type Spec struct {
 	CompilerCache bool
 	// Cost is a guess at the running time, if that is long.
 	Cost time.Duration
+	// Quiet shows the output only after a failure.
+	Quiet bool
 }
 
 // Input is a tree that the command sees, read-only, in the folder Dir.
@@ -105,6 +107,7 @@ type Action struct {
 	CompilerCache   bool
 	MemoryPerJob    int64         `key:"-"`
 	Cost            time.Duration `key:"-"`
+	Quiet           bool          `key:"-"`
 }
 
 // New declares a step of c's target that runs a command.
@@ -115,7 +118,7 @@ func New(c *rule.Context, name string, s Spec) (*step.Step, error) {
 		OutDir:  cmp.Or(s.OutDir, c.Label.OutPath()),
 		Timeout: int64(s.Timeout.Round(time.Second).Seconds()),
 		Epoch:   c.Settings.Epoch, NoSandbox: c.Settings.NoSandbox,
-		CompilerCache: s.CompilerCache, MemoryPerJob: s.MemoryPerJob, Cost: max(s.Cost, 10*time.Millisecond),
+		CompilerCache: s.CompilerCache, MemoryPerJob: s.MemoryPerJob, Cost: max(s.Cost, 10*time.Millisecond), Quiet: s.Quiet,
 	}
 	if err := cmp.Or(s.check(), a.setOuts(s.Outs), a.setInputs(s.Inputs)); err != nil {
 		return nil, err
@@ -188,7 +191,7 @@ func within(p, dir string) bool {
 
 // Traits keeps what depends on the host, or on a compiler cache, out of shared caches.
 func (a *Action) Traits() step.Traits {
-	return step.Traits{Private: a.Root == nil || a.NoSandbox || a.CompilerCache, Cost: a.Cost}
+	return step.Traits{Private: a.Root == nil || a.NoSandbox || a.CompilerCache, Cost: a.Cost, Quiet: a.Quiet}
 }
 
 // Job returns the command with the trees that its input steps made.

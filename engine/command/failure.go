@@ -35,7 +35,7 @@ func (j *Job) RunLogged(ctx context.Context, x *step.Exec, adjust func(*sandbox.
 func (j *Job) Explain(ctx context.Context, x *step.Services, err error) error {
 	text := j.hint(ctx, x, err) + "\n" + report.Indent("command: "+j.commandLine())
 	// If the job cannot be saved, the first failure is still the one to report.
-	if id, err := j.save(x.Store); err == nil {
+	if id, err := j.save(x); err == nil {
 		text += fmt.Sprintf("\n  to run it again (add --shell to look around): forge --cache-dir %s replay %s", Quote(string(x.Store.Dir)), id)
 	}
 	return fmt.Errorf("%w%s", err, text)

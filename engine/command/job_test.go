@@ -146,11 +146,11 @@ func TestFailedJobIsSaved(t *testing.T) {
 	b := newBench(t, false)
 	_, err := b.run(Job{Script: `echo "$A"; cat p/in; exit 3`, Env: map[string]string{"A": "a"}, Inputs: []tree.Part{b.part("p", "in", "in\n")}})
 	id := regexp.MustCompile(`replay (\w+)`).FindStringSubmatch(fmt.Sprint(err))[1]
-	_, again := b.run(*must(Saved(b.Store.Dir, id)))
+	_, again := b.run(must(Load(b.Store.Dir, id)).Job)
 	if again.Error() != err.Error() || b.log.String() != "a\nin\n" {
 		t.Errorf("got %q, %v\nwant %v", &b.log, again, err)
 	}
-	if _, err := Saved(b.Store.Dir, "absent"); err == nil {
+	if _, err := Load(b.Store.Dir, "absent"); err == nil {
 		t.Error("found a job that was never saved")
 	}
 }

@@ -1,12 +1,18 @@
 package command
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
 	"forge/engine/digest"
+	"forge/engine/sandbox"
+	"forge/engine/step"
 	"forge/engine/store"
 	"forge/engine/tree"
 	"forge/engine/wire"
@@ -15,8 +21,9 @@ import (
 const savedHeader = "forge-job 1"
 
 // save keeps the job in the cache, which already has its files, and returns its name.
-func (j *Job) save(s *store.Store) (string, error) {
+func (j *Job) save(x *step.Services) (string, error) {
 	w := wire.NewWriter(savedHeader)
+	w.Bool(x.Sandbox.Unconfined())
 	texts := func(list ...string) {
 		w.Len(len(list))
 		for _, text := range list {
@@ -51,11 +58,17 @@ func (j *Job) save(s *store.Store) (string, error) {
 	}
 	data := w.Finish()
 	id := digest.Of(data).Digest.Short()
-	return id, s.SaveState("job "+id, data)
+	return id, x.Store.SaveState("job "+id, data)
 }
 
-// Saved returns the job that a failure's message called id.
-func Saved(cache store.Dir, id string) (*Job, error) {
+// Saved is a job that failed.
+type Saved struct {
+	Job
+	NoSandbox bool
+}
+
+// Load returns the job that a failure's message called id.
+func Load(cache store.Dir, id string) (*Saved, error) {
 	r := wire.NewReader(savedHeader, cache.State("job "+id))
 	texts := func() (list []string) {
 		for range r.Len() {
@@ -73,7 +86,8 @@ func Saved(cache store.Dir, id string) (*Job, error) {
 		}
 		return t
 	}
-	j := &Job{
+	j := &Saved{NoSandbox: r.Bool()}
+	j.Job = Job{
 		Argv: texts(), Outs: texts(), Script: r.Text(), Program: r.Text(), OutDir: r.Text(),
 		Timeout: time.Duration(r.Uint()), Epoch: int64(r.Uint()),
 		Root: readTree(), Host: readTree(), HostTools: readTree(), Env: map[string]string{},
@@ -89,4 +103,29 @@ func Saved(cache store.Dir, id string) (*Job, error) {
 		return nil, fmt.Errorf("the cache %s has no failed command %q; build its target again", cache, id)
 	}
 	return j, nil
+}
+
+// Replay runs the job with the user's own input and output. With shell, it runs an interactive shell in its place.
+func (j *Saved) Replay(ctx context.Context, x *step.Services, shell bool, stdin, stdout *os.File, stderr io.Writer) error {
+	if err := x.Jobs.Acquire(ctx); err != nil {
+		return err
+	}
+	defer x.Jobs.Release()
+	_, err := j.Run(ctx, x, func(c *sandbox.Command) {
+		if c.Stdout, c.Output = stdout, stderr; !shell {
+			return
+		}
+		c.Env = append(c.Env, "FORGE_COMMAND="+Join(c.Argv), "PS1=sandbox$ ")
+		// The shell has no controlling terminal, and so no job control.
+		if j.Script == "" || c.Argv[0] != "bash" {
+			c.Argv = []string{"/bin/sh", "-i", "+m"}
+		} else {
+			c.Argv = []string{"bash", "--norc", "-i", "+m"}
+		}
+		c.Stdin, c.Timeout = stdin, 0
+	})
+	if _, missing := errors.AsType[*MissingError](err); missing && shell {
+		return nil
+	}
+	return err
 }

@@ -116,6 +116,7 @@ func shTest(c *rule.Context, a testAttrs) (rule.Result, error) {
 	run := rule.Executable{Path: spec.Program, Args: args, Dir: ".", Env: spec.Env}
 	spec.Env = map[string]string{"TEST_TMPDIR": sandbox.TempDir, "TEST_TARGET": c.Label.String()}
 	maps.Copy(spec.Env, run.Env)
+	spec.Quiet = true
 	test, err := command.New(c, "test", spec)
 	if err != nil {
 		return rule.Result{}, err

@@ -38,6 +38,7 @@ func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.buildCommand(),
 		a.lockCommand(),
+		a.replayCommand(),
 	}
 }
 

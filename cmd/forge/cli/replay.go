@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"forge/engine/command"
+	"forge/engine/session"
+)
+
+func (a *app) replayCommand() *cobra.Command {
+	var shell bool
+	cmd := &cobra.Command{
+		Use:   "replay ID",
+		Short: "Run a failed command again, or open a shell in its sandbox",
+		Long: "Run a failed command again, on the inputs that it had then. Its error message gives the ID. " +
+			"Nothing is cached, and nothing reaches forge-out.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			options, err := a.options()
+			if err != nil {
+				return err
+			}
+			saved, err := command.Load(options.Cache, args[0])
+			if err != nil {
+				return usagef("%w", err)
+			}
+			options.Settings.NoSandbox = options.Settings.NoSandbox || saved.NoSandbox
+			return inSession(options, func(ctx context.Context, s *session.Session) error {
+				services, err := s.Services(ctx)
+				if err != nil {
+					return err
+				}
+				if shell {
+					a.reporter.Printf("the command is in $FORGE_COMMAND; run it with: eval \"$FORGE_COMMAND\"")
+				}
+				return saved.Replay(ctx, services, shell, os.Stdin, os.Stdout, os.Stderr)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&shell, "shell", false, "start a shell in place of the command")
+	return cmd
+}
