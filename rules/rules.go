@@ -3,6 +3,7 @@ package rules
 
 import (
 	"forge/engine/rule"
+	"forge/rules/apt"
 	"forge/rules/archive"
 	"forge/rules/core"
 	"forge/rules/gomod"
@@ -20,5 +21,6 @@ func All() []rule.Set {
 		pack.Rules(),
 		archive.Rules(),
 		nccl.Rules(),
+		apt.Rules(),
 	}
 }
