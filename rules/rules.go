@@ -7,7 +7,9 @@ import (
 	"forge/rules/archive"
 	"forge/rules/core"
 	"forge/rules/gomod"
+	"forge/rules/gpu"
 	"forge/rules/nccl"
+	"forge/rules/ncclconfig"
 	"forge/rules/pack"
 	"forge/rules/shell"
 )
@@ -21,6 +23,8 @@ func All() []rule.Set {
 		pack.Rules(),
 		archive.Rules(),
 		nccl.Rules(),
+		ncclconfig.Rules(),
+		gpu.Rules(),
 		apt.Rules(),
 	}
 }

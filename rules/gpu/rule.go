@@ -1,0 +1,57 @@
+package gpu
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"forge/engine/report"
+	"forge/engine/rule"
+	"forge/engine/step"
+	"forge/engine/tree"
+	"forge/rules/elf/sysroot"
+)
+
+// Rules returns nccl_check.
+func Rules() rule.Set {
+	return rule.Set{Rules: []*rule.Rule{
+		rule.Define("nccl_check", "Fails unless the NCCL or RCCL that each consumer would load inside a root file system "+
+			"works for it. It follows glibc's loader and cuda-pathfinder, runs nothing from the root, and needs no GPU. "+
+			"Finding no NCCL or RCCL is a failure. The target's tree is empty, and it also counts as a test.",
+			checkAttrs{}, defineCheck),
+	}}
+}
+
+type checkAttrs struct {
+	Root *rule.Target `attr:"root,required" doc:"The root file system."`
+	Options
+}
+
+func defineCheck(c *rule.Context, a checkAttrs) (rule.Result, error) {
+	s := c.Step("check", check{Root: a.Root.Tree, Options: a.Options})
+	return rule.Result{Tree: s, Providers: []rule.Provider{rule.Test{Step: s}}}, a.Validate()
+}
+
+// check makes an empty tree, so that a change in the root which it passes rebuilds nothing that waits for it.
+type check struct {
+	Root    *step.Step
+	Options Options
+}
+
+func (a check) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	files := sysroot.NewTree(ctx, x.Store, x.Tree(a.Root))
+	r, err := Inspect(ctx, Subject{Root: sysroot.New(files), Strict: true}, a.Options)
+	if lost := files.Err(); lost != nil {
+		return nil, lost
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.WriteString(x.Log, r.Problems()); err != nil {
+		return nil, err
+	}
+	if !r.OK {
+		return nil, fmt.Errorf("the GPU stack is broken: %s", report.Count(len(r.Findings), "finding"))
+	}
+	return tree.Empty(), nil
+}
