@@ -83,14 +83,17 @@ func (b *Builder) Put(e Entry) error {
 	case e.Kind == Symlink && (e.Target == "" || strings.IndexByte(e.Target, 0) >= 0):
 		return fmt.Errorf("link %q has an empty or malformed target", e.Path)
 	}
+	var implied []Entry // added only once nothing can fail
 	for dir, _ := split(p); ; dir, _ = split(dir) {
 		if parent, ok := b.Lookup(dir); ok && parent.Kind != Dir {
 			return fmt.Errorf("path %q is below %q, which is a %s", e.Path, dir, parent.Kind)
 		} else if ok {
 			break
 		}
-		implied := NewDir(dir)
-		b.entries[dir] = &implied
+		implied = append(implied, NewDir(dir))
+	}
+	for i := range implied {
+		b.entries[implied[i].Path] = &implied[i]
 	}
 	if e.Kind != Dir {
 		b.Remove(p)
