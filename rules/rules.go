@@ -8,6 +8,7 @@ import (
 	"forge/rules/core"
 	"forge/rules/gomod"
 	"forge/rules/gpu"
+	"forge/rules/image"
 	"forge/rules/nccl"
 	"forge/rules/ncclconfig"
 	"forge/rules/pack"
@@ -26,5 +27,6 @@ func All() []rule.Set {
 		ncclconfig.Rules(),
 		gpu.Rules(),
 		apt.Rules(),
+		image.Rules(),
 	}
 }

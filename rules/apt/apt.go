@@ -97,7 +97,16 @@ func aptPackages(c *rule.Context, req Request) (rule.Result, error) {
 // Declare returns the packages that forge.lock holds for req under the label of
 // c's target, with a download step for each. The caller must return its error.
 func Declare(c *rule.Context, req Request) (Packages, error) {
-	p, err := newPin(c.Label.String(), req)
+	return declare(c, c.Label.String(), req)
+}
+
+// DeclarePart is Declare for a target that locks several sets, which part tells apart.
+func DeclarePart(c *rule.Context, part string, req Request) (Packages, error) {
+	return declare(c, c.Label.String()+"#"+part, req)
+}
+
+func declare(c *rule.Context, name string, req Request) (Packages, error) {
+	p, err := newPin(name, req)
 	if err != nil {
 		return Packages{}, err
 	}

@@ -1,0 +1,139 @@
+package dpkg
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"forge/engine/step"
+	"forge/engine/tree"
+	"forge/rules/apt/index"
+	"forge/rules/archive"
+)
+
+// pkg is a package to install, or one that the base holds.
+type pkg struct {
+	name, version, arch string
+	essential           bool
+	offers              index.Relations
+	preDepends, depends []index.Clause
+	replaces            []index.Clause
+	deb                 tree.Entry // of a package to install
+}
+
+func parsePackage(fields archive.Fields) (*pkg, error) {
+	p := &pkg{
+		name: fields.Get("Package"), version: fields.Get("Version"), arch: fields.Get("Architecture"),
+		essential: strings.EqualFold(fields.Get("Essential"), "yes"),
+	}
+	if !index.ValidName(p.name) {
+		return nil, fmt.Errorf("%q is not the name of a package", p.name)
+	}
+	var provides []index.Clause
+	for name, into := range map[string]*[]index.Clause{
+		"Pre-Depends": &p.preDepends, "Depends": &p.depends, "Replaces": &p.replaces, "Provides": &provides,
+	} {
+		var err error
+		if *into, err = index.ParseClauses(fields.Get(name), p.arch); err != nil {
+			return nil, fmt.Errorf("%s of %s: %w", name, p.name, err)
+		}
+	}
+	p.offers.Offers = append(slices.Concat(provides...), index.Term{Name: p.name, Op: "=", Version: p.version})
+	return p, nil
+}
+
+func (p *pkg) meets(c index.Clause) bool { return slices.ContainsFunc(c, p.offers.Meets) }
+
+func (p *pkg) needs() []index.Clause { return slices.Concat(p.preDepends, p.depends) }
+
+// takesOver reports whether p declares that it replaces files of other.
+func (p *pkg) takesOver(other *pkg) bool {
+	return slices.ContainsFunc(slices.Concat(p.replaces...), func(t index.Term) bool {
+		return t.Name == other.name && t.Allows(other.version)
+	})
+}
+
+// readPackages describes the .deb files of the given trees, by name.
+func readPackages(ctx context.Context, x *step.Exec, debs []*step.Step) ([]*pkg, error) {
+	var files []tree.Entry
+	for _, s := range debs {
+		files = append(files, x.Tree(s).Files()...)
+	}
+	all := make([]*pkg, len(files))
+	err := archive.Each(ctx, x, files, func(ctx context.Context, i int, f archive.File) error {
+		deb, err := archive.OpenDeb(f)
+		if err != nil {
+			return err
+		}
+		fields, err := deb.Fields(ctx)
+		if err != nil {
+			return err
+		}
+		if all[i], err = parsePackage(fields); err != nil {
+			return fmt.Errorf("read %s: %w", f.Name, err)
+		}
+		all[i].deb = files[i]
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(all, func(a, b *pkg) int { return cmp.Compare(a.name, b.name) })
+	all = slices.CompactFunc(all, func(a, b *pkg) bool { return a.deb.Content == b.deb.Content })
+	for i := 1; i < len(all); i++ {
+		if a, b := all[i-1], all[i]; a.name == b.name {
+			return nil, fmt.Errorf("package %s is given twice, as %s and as %s", a.name, a.deb.Path, b.deb.Path)
+		}
+	}
+	return all, nil
+}
+
+// installedIn returns the packages that root's dpkg has configured, less those that coming will replace.
+func installedIn(ctx context.Context, x *step.Exec, root *tree.Tree, coming []*pkg) ([]*pkg, error) {
+	text, err := readText(ctx, x, root, "var/lib/dpkg/status")
+	if err != nil {
+		return nil, err
+	}
+	var stanzas []archive.Fields
+	s := index.NewScanner(text)
+	for s.Scan() {
+		if s.First {
+			stanzas = append(stanzas, archive.Fields{})
+		}
+		stanzas[len(stanzas)-1][strings.ToLower(s.Name)] = s.Value
+	}
+	if err := s.Err(); err != nil {
+		return nil, fmt.Errorf("read /var/lib/dpkg/status of the base: %w", err)
+	}
+	var installed []*pkg
+	for _, fields := range stanzas {
+		if !strings.HasSuffix(fields.Get("Status"), " installed") || named(coming, fields.Get("Package")) != nil {
+			continue
+		}
+		p, err := parsePackage(fields)
+		if err != nil {
+			return nil, fmt.Errorf("read /var/lib/dpkg/status of the base: %w", err)
+		}
+		installed = append(installed, p)
+	}
+	return installed, nil
+}
+
+func named(pkgs []*pkg, name string) *pkg {
+	if i := slices.IndexFunc(pkgs, func(p *pkg) bool { return p.name == name }); i >= 0 {
+		return pkgs[i]
+	}
+	return nil
+}
+
+// readText returns a file of root, or nothing if there is none.
+func readText(ctx context.Context, x *step.Exec, root *tree.Tree, p string) (string, error) {
+	e, err := root.Resolve(p)
+	if err != nil || e.Kind != tree.File {
+		return "", nil
+	}
+	data, err := x.Store.ReadAll(ctx, e.Content)
+	return string(data), err
+}

@@ -1,0 +1,83 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+
+	"forge/engine/step"
+	"forge/engine/tree"
+	"forge/rules/archive"
+	"forge/rules/image/guest"
+	"forge/rules/image/layers"
+)
+
+// openBase returns the tree inside Src if that is one archive, and else Src itself.
+type openBase struct{ Src *step.Step }
+
+func (a openBase) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	src := x.Tree(a.Src)
+	if len(src.Entries()) != 1 || src.Entries()[0].Kind != tree.File {
+		return src, nil
+	}
+	e := src.Entries()[0]
+	f, err := x.Store.Open(ctx, e.Content)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return archive.ToTree(ctx, x.Store, archive.File{Name: e.Path, Data: f, Size: e.Content.Size}, archive.OptionsOf(x))
+}
+
+// remove leaves out what matches the patterns.
+type remove struct {
+	Root     *step.Step
+	Patterns []string
+}
+
+func (a remove) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
+	return x.Tree(a.Root).Select(func(e tree.Entry) bool { return !guest.Matches(a.Patterns, e.Path) }), nil
+}
+
+// overlay copies Src into the folder At of a root, through the root's links.
+type overlay struct {
+	Below, Src *step.Step
+	At         string
+}
+
+func (a overlay) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
+	b := x.Tree(a.Below).Edit()
+	for _, e := range x.Tree(a.Src).Entries() {
+		if e.Path = path.Join(a.At, e.Path); e.LinkGroup != "" {
+			e.LinkGroup = "/" + e.LinkGroup // apart from the groups below
+		}
+		place, err := b.Place(e)
+		old, taken := b.Lookup(place)
+		switch {
+		case err != nil:
+		case taken && old.Kind == tree.Dir && e.Kind == tree.Dir:
+		case taken && (old.Kind == tree.Dir || e.Kind == tree.Dir):
+			err = fmt.Errorf("its %s would replace the root's %s /%s; to allow that, list the path in remove", e.Kind, old.Kind, place)
+		case layers.IsWhiteout(e):
+			err = errors.New("/" + place + " is a whiteout; to delete a path, list it in remove")
+		default:
+			err = b.Put(e)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("overlay %s: %w", a.Src.Owner, err)
+		}
+	}
+	return b.Tree(), nil
+}
+
+// draft is the layer that an overlay would make. Whether the overlay fits is judged on the real root.
+type draft overlay
+
+func (a draft) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	above, err := overlay(a).Run(ctx, x)
+	if err != nil {
+		return tree.Empty(), nil
+	}
+	return layers.Between(x.Tree(a.Below), above)
+}

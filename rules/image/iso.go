@@ -1,0 +1,228 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"forge/engine/command"
+	"forge/engine/digest"
+	"forge/engine/edit"
+	"forge/engine/rule"
+	"forge/engine/sandbox"
+	"forge/engine/step"
+	"forge/engine/suggest"
+	"forge/engine/tree"
+	"forge/rules/image/dpkg"
+	"forge/rules/image/layers"
+)
+
+type isoAttrs struct {
+	Root     *rule.Target      `attr:"root,required" doc:"A rootfs that holds a kernel and live-boot."`
+	Tools    *rule.Target      `attr:"tools,required" doc:"An image_tools target."`
+	Checks   []*rule.Target    `attr:"checks" doc:"Targets that must build before the image does, such as an nccl_check."`
+	Cmdline  string            `attr:"cmdline" doc:"Kernel parameters, after boot=live. With console=ttyS0 and the like, the menu is on that port too."`
+	Title    string            `attr:"title" doc:"The name of the first entry of the boot menu."`
+	Entries  map[string]string `attr:"entries" doc:"Further entries, in the order of their names, each with the parameters that it adds to cmdline."`
+	Timeout  int               `attr:"timeout" doc:"The seconds for which the menu waits; -1 waits for a key."`
+	Kernel   string            `attr:"kernel" doc:"The version of the kernel to boot, if the root has several."`
+	Files    []rule.Keyed      `attr:"files" doc:"Trees to put on the medium beside the root, each with its folder."`
+	VolumeID string            `attr:"volume_id" doc:"The file system's label, of up to 32 ASCII characters."`
+	Out      string            `attr:"out" doc:"The file's name. By default, the target's, with .iso added."`
+	Packing
+}
+
+// liveImage is the provider of live_iso.
+type liveImage struct{ Tools tools }
+
+func (liveImage) ProviderName() string { return "LiveImageInfo" }
+
+// Where live-boot looks. It stacks the squashfs files in the order of their names.
+const (
+	liveKernel = "live/vmlinuz"
+	liveInitrd = "live/initrd.img"
+	liveLayer  = "live/%03d.squashfs"
+)
+
+func liveISO(c *rule.Context, a isoAttrs) (rule.Result, error) {
+	t, toolsErr := toolsOf(a.Tools)
+	out, outErr := outName(c, a.Out, ".iso")
+	flags, flagsErr := a.flags()
+	menu, err := a.menu()
+	if err = cmp.Or(toolsErr, outErr, flagsErr, err); err != nil {
+		return rule.Result{}, err
+	}
+	if n := len(a.VolumeID); n == 0 || n > 32 || strings.ContainsFunc(a.VolumeID, func(r rune) bool { return r > unicode.MaxASCII || unicode.IsControl(r) }) {
+		return rule.Result{}, fmt.Errorf("volume_id: %q is not 1 to 32 ASCII characters", a.VolumeID)
+	}
+	root := layers.Of(a.Root)
+	if cmp.Or(root.Arch, toolArch) != toolArch {
+		return rule.Result{}, fmt.Errorf("root: %s is for %s, and live_iso only makes images for %s", a.Root.Label, root.Arch, toolArch)
+	}
+	epoch := c.Settings.Epoch
+	parts := []edit.Part{
+		{Name: "the boot loaders", Tree: c.Step("make boot loaders", makeLoaders{t.Makers, epoch})},
+		{Name: "the boot menu", Tree: c.Step("write menu", edit.Write{Out: grubMenu, Content: menu})},
+		{Name: "the kernel", Tree: c.Step("take kernel", takeKernel{a.Root.Tree, a.Kernel})},
+	}
+	for _, f := range a.Files {
+		parts = append(parts, edit.Part{Name: f.Target.Label.String(), Tree: f.Target.Tree, At: f.Value})
+	}
+	master := masterISO{Tools: t.Makers, VolumeID: a.VolumeID, Out: out, Epoch: epoch}
+	compress := func(layers []*step.Step) (steps []*step.Step) {
+		for _, layer := range layers {
+			// The name is given later, so that a layer which only moves in the stack is not compressed again.
+			action := squash{Tools: t.Makers, Src: layer, Out: "layer", Flags: flags, SkipEmpty: true, Epoch: epoch}
+			steps = append(steps, c.Step("compress "+layer.Owner.Name+" "+layer.Name, action))
+		}
+		return steps
+	}
+	master.Layers, master.Drafts = compress(root.Layers), compress(root.Drafts)
+	for _, check := range a.Checks {
+		master.Checks = append(master.Checks, check.Tree)
+	}
+	master.Files = c.Step("collect", edit.Merge{Srcs: parts})
+	return rule.Result{Tree: c.Step("xorriso", master), Outs: []string{out}, Providers: []rule.Provider{liveImage{t}}}, nil
+}
+
+type makeLoaders struct {
+	Tools *step.Step
+	Epoch int64
+}
+
+func (a makeLoaders) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	job := command.Job{
+		Root: x.Tree(a.Tools), Script: loaderScript, Epoch: a.Epoch,
+		OutDir: "out", Outs: []string{biosImage, efiImage, "EFI/BOOT/BOOTX64.EFI"},
+	}
+	return runTool(ctx, x, job, nil)
+}
+
+// takeKernel returns a root's kernel and initramfs under the names that the menu uses.
+type takeKernel struct {
+	Root    *step.Step
+	Version string
+}
+
+func (a takeKernel) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
+	root := x.Tree(a.Root)
+	versions := kernels(root)
+	switch {
+	case len(versions) == 0:
+		return nil, fmt.Errorf("%s has no kernel in /boot; add a package such as linux-image-amd64", a.Root.Owner)
+	case len(versions) > 1 && a.Version == "":
+		return nil, fmt.Errorf("%s has the kernels %s; choose one with kernel", a.Root.Owner, strings.Join(versions, " and "))
+	case !dpkg.Has(root, "bin/live-boot") && !dpkg.Has(root, "usr/bin/live-boot"):
+		return nil, fmt.Errorf("%s cannot find itself at boot; add the package live-boot", a.Root.Owner)
+	}
+	version := cmp.Or(a.Version, versions[0])
+	var files []tree.Entry
+	for _, f := range [][2]string{{"boot/vmlinuz-", liveKernel}, {"boot/initrd.img-", liveInitrd}} {
+		e, err := root.Resolve(f[0] + version)
+		if err != nil || e.Kind != tree.File {
+			return nil, fmt.Errorf("%s has no /%s%s%s", a.Root.Owner, f[0], version, suggest.Hint(version, versions))
+		}
+		files = append(files, tree.NewFile(f[1], e.Content, false))
+	}
+	return tree.Of(files...)
+}
+
+// masterISO has xorriso write the image straight into the store.
+type masterISO struct {
+	Tools, Files *step.Step
+	Layers       []*step.Step // each one squashfs file, or empty
+	Drafts       []*step.Step // only here to be started early
+	Checks       []*step.Step
+	VolumeID     string
+	Out          string
+	Epoch        int64
+}
+
+func (masterISO) Traits() step.Traits { return step.Traits{Cost: time.Second} }
+
+func (a masterISO) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	const dir = sandbox.Base + "/medium"
+	files, mounts, err := a.layOut(ctx, x, dir)
+	if err != nil {
+		return nil, err
+	}
+	job := command.Job{Root: x.Tree(a.Tools), Epoch: a.Epoch, Argv: []string{
+		"xorriso", "-no_rc", "-report_about", "SORRY", "-return_with", "SORRY", "32", "-charset", "UTF-8", "-as", "mkisofs",
+		"-iso-level", "3", // files of over 4 GiB
+		"-r", "-J", "-joliet-long", "-V", a.VolumeID, "--set_all_file_dates", "@" + strconv.FormatInt(a.Epoch, 10),
+		"-b", biosImage, "-c", "boot/boot.catalog", "-no-emul-boot", "-boot-load-size", "4", "-boot-info-table", "--grub2-boot-info",
+		"--grub2-mbr", "/usr/lib/grub/i386-pc/boot_hybrid.img", "--protective-msdos-label",
+		"--efi-boot", efiImage, "-efi-boot-part", "--efi-boot-image", dir,
+	}}
+	r, w, err := widePipe()
+	if err != nil {
+		return nil, err
+	}
+	var image digest.Blob
+	stored := make(chan error)
+	go func() {
+		var err error
+		image, err = x.Store.Put(r)
+		stored <- errors.Join(err, r.Close())
+	}()
+	_, err = runTool(ctx, x, job, func(c *sandbox.Command) {
+		c.Stdout, c.Files, c.Mounts = w, append(c.Files, files...), append(c.Mounts, mounts...)
+	})
+	w.Close()
+	if err := <-stored; err != nil {
+		return nil, err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("xorriso: %w", err)
+	}
+	return tree.Of(tree.NewFile(a.Out, image, false))
+}
+
+// layOut shows the medium's files at dir. The large ones are the store's own, mounted read-only.
+func (a masterISO) layOut(ctx context.Context, x *step.Exec, dir string) (files []sandbox.File, mounts []sandbox.Mount, err error) {
+	medium := x.Tree(a.Files).Edit()
+	for i, layer := range a.Layers {
+		for _, e := range x.Tree(layer).Files() {
+			e.Path = fmt.Sprintf(liveLayer, i)
+			if _, taken := medium.Lookup(e.Path); taken {
+				return nil, nil, fmt.Errorf("files: %s is the name of a layer", e.Path)
+			}
+			if err := medium.Put(e); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	for _, e := range medium.Tree().Entries() {
+		f := sandbox.File{Path: path.Join(dir, e.Path), Mode: 0o444}
+		switch {
+		case e.Kind == tree.Dir:
+			f.Mode = fs.ModeDir | 0o755
+		case e.Kind == tree.Symlink:
+			f.Mode, f.Data = fs.ModeSymlink, e.Target
+		case e.Kind != tree.File:
+			return nil, nil, fmt.Errorf("files: %s is a %s, which does not belong on a medium", e.Path, e.Kind)
+		case e.Mode&0o111 != 0 || e.Content.Size < 64<<10: // no file of the store is executable
+			data, err := x.Store.ReadAll(ctx, e.Content)
+			if err != nil {
+				return nil, nil, err
+			}
+			f.Mode, f.Data = fs.FileMode(e.Mode&0o111|0o444), string(data)
+		default:
+			source, err := x.Store.Path(ctx, e.Content)
+			if err != nil {
+				return nil, nil, err
+			}
+			mounts = append(mounts, sandbox.Mount{Source: source, Target: f.Path})
+			continue
+		}
+		files = append(files, f)
+	}
+	return files, mounts, nil
+}

@@ -1,0 +1,115 @@
+package image
+
+import (
+	"context"
+	"path"
+	"strings"
+
+	"forge/engine/step"
+	"forge/engine/tree"
+	"forge/rules/image/dpkg"
+)
+
+// ldconfigOf returns the root's ldconfig, or "". Ubuntu keeps a shell script under the usual name.
+func ldconfigOf(root *tree.Tree) string {
+	for _, p := range []string{"/sbin/ldconfig.real", "/sbin/ldconfig", "/usr/sbin/ldconfig"} {
+		if dpkg.Has(root, p) {
+			return p
+		}
+	}
+	return ""
+}
+
+// A selection is the part of a root that is needed to reach some paths.
+type selection struct {
+	root *tree.Tree
+	kept map[string]bool
+}
+
+// reach keeps what p leads to and the links on the way.
+func (s selection) reach(p string) (tree.Entry, bool) {
+	real, err := tree.Follow(p, func(at string) (string, bool) {
+		e, ok := s.root.Lookup(at)
+		s.kept[at] = true
+		return e.Target, ok && e.Kind == tree.Symlink
+	})
+	e, ok := s.root.Lookup(real)
+	return e, ok && err == nil
+}
+
+// linkerInput returns the part of root that ldconfig reads, which is a static program: its configuration, and the
+// libraries in the folders that it searches.
+func linkerInput(ctx context.Context, x *step.Exec, root *tree.Tree) (*tree.Tree, error) {
+	program := ldconfigOf(root)
+	if program == "" {
+		return tree.Empty(), nil
+	}
+	s := selection{root, map[string]bool{}}
+	s.reach(program)
+	s.reach("var/cache/ldconfig")
+	dirs := []string{"lib", "lib64", "lib32", "libx32", "usr/lib", "usr/lib64", "usr/lib32", "usr/libx32"}
+	for _, parent := range []string{"lib", "usr/lib"} {
+		folder, _ := s.reach(parent)
+		for _, e := range root.Children(folder.Path) {
+			if strings.Contains(e.Path, "-linux-") {
+				dirs = append(dirs, e.Path)
+			}
+		}
+	}
+	configured, err := s.readLinkerConfig(ctx, x, "/etc/ld.so.conf", map[string]bool{})
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range append(dirs, configured...) {
+		folder, ok := s.reach(dir)
+		if !ok {
+			continue
+		}
+		for _, e := range append(root.Children(folder.Path), root.Under(folder.Path+"/glibc-hwcaps")...) {
+			if strings.Contains(path.Base(e.Path), ".so") {
+				s.reach(e.Path)
+			}
+		}
+	}
+	return root.Select(func(e tree.Entry) bool { return s.kept[e.Path] }), nil
+}
+
+// readLinkerConfig keeps a configuration file and those that it includes, and returns the folders that they list.
+func (s selection) readLinkerConfig(ctx context.Context, x *step.Exec, name string, seen map[string]bool) (dirs []string, err error) {
+	e, ok := s.reach(name)
+	if !ok || e.Kind != tree.File || seen[e.Path] {
+		return nil, nil
+	}
+	seen[e.Path] = true
+	text, err := x.Store.ReadAll(ctx, e.Content)
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(string(text)) {
+		line, _, _ = strings.Cut(line, "#")
+		words := strings.Fields(line)
+		if len(words) < 2 || words[0] != "include" {
+			if dir := strings.TrimSpace(line); dir != "" {
+				dirs = append(dirs, dir)
+			}
+			continue
+		}
+		for _, pattern := range words[1:] {
+			if !path.IsAbs(pattern) {
+				pattern = path.Join(path.Dir(name), pattern)
+			}
+			folder, _ := s.reach(path.Dir(pattern))
+			for _, e := range s.root.Children(folder.Path) {
+				if ok, _ := path.Match(path.Base(pattern), path.Base(e.Path)); !ok {
+					continue
+				}
+				more, err := s.readLinkerConfig(ctx, x, "/"+e.Path, seen)
+				if err != nil {
+					return nil, err
+				}
+				dirs = append(dirs, more...)
+			}
+		}
+	}
+	return dirs, nil
+}

@@ -1,0 +1,80 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path"
+	"strconv"
+	"time"
+
+	"forge/engine/sandbox"
+	"forge/engine/step"
+	"forge/engine/tree"
+	"forge/rules/image/dpkg"
+	"forge/rules/image/guest"
+)
+
+// runScripts runs the user's programs in a root, and returns the whole root.
+type runScripts struct {
+	Root    *step.Step
+	Scripts []*step.Step
+	Cmd     string
+	Env     map[string]string
+	Epoch   int64
+}
+
+func (runScripts) Traits() step.Traits { return step.Traits{Cost: 2 * time.Second} }
+
+func (a runScripts) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	root := x.Tree(a.Root)
+	g, err := guest.Start(ctx, x, root, a.Epoch, dpkg.Props(x, dpkg.Has(root, "usr/sbin/dkms")))
+	if err != nil {
+		return nil, err
+	}
+	defer g.Close()
+	// A script may run a program that needs the library of an overlay.
+	if program := ldconfigOf(root); program != "" {
+		if err := g.Run(ctx, guest.Command{Argv: []string{program}}); err != nil {
+			return nil, fmt.Errorf("ldconfig: %w", err)
+		}
+	}
+	for i, s := range a.Scripts {
+		files := x.Tree(s).Files()
+		if len(files) == 0 {
+			return nil, fmt.Errorf("scripts: %s holds no file", s.Owner)
+		}
+		for _, e := range files {
+			text, err := x.Store.ReadAll(ctx, e.Content)
+			if err != nil {
+				return nil, err
+			}
+			c := scriptCommand(path.Join(sandbox.Base, "scripts", strconv.Itoa(i), e.Path), text)
+			c.Env, c.Output = a.Env, x.Log
+			if err := g.Run(ctx, c); err != nil {
+				return nil, fmt.Errorf("script %s: %w", e.Path, err)
+			}
+		}
+	}
+	if a.Cmd != "" {
+		if err := g.Run(ctx, guest.Command{Argv: []string{"/bin/sh", "-ec", a.Cmd}, Env: a.Env, Output: x.Log}); err != nil {
+			return nil, fmt.Errorf("cmd: %w", err)
+		}
+	}
+	return g.Result(ctx, nil)
+}
+
+// scriptCommand runs text from a file of the given name. A script that was saved on Windows runs like any other.
+func scriptCommand(name string, text []byte) guest.Command {
+	argv := []string{name}
+	if !bytes.HasPrefix(text, []byte("\x7fELF")) {
+		text = bytes.TrimPrefix(text, []byte("\ufeff"))
+		if first, _, _ := bytes.Cut(text, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) {
+			text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+		}
+		if !bytes.HasPrefix(text, []byte("#!")) {
+			argv = []string{"/bin/sh", "-e", name}
+		}
+	}
+	return guest.Command{Argv: argv, Files: []sandbox.File{{Path: name, Mode: 0o755, Data: string(text)}}}
+}
