@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"forge/engine/rule"
+	"forge/engine/step"
 )
 
 // An Origin names a downloaded package.
@@ -16,6 +17,8 @@ type Origin struct {
 	Name, Version, Arch string
 	URL                 string // without secrets
 	SHA256              string // of the package's file, in hex
+	// File yields the package's file. Contents, if set, yields what it unpacks to.
+	File, Contents *step.Step
 }
 
 // Origins is the provider that lists the packages that a target's files came from.
@@ -30,7 +33,7 @@ func (Origins) ProviderName() string { return "OriginInfo" }
 func (o Origins) Join(other rule.Carrier) rule.Carrier {
 	all := slices.Clone(o.Packages)
 	for _, p := range other.(Origins).Packages {
-		if !slices.Contains(all, p) {
+		if !slices.ContainsFunc(all, func(q Origin) bool { return q.SHA256 == p.SHA256 }) {
 			all = append(all, p)
 		}
 	}
@@ -39,6 +42,6 @@ func (o Origins) Join(other rule.Carrier) rule.Carrier {
 
 // From returns the provider that says that f is the package o.
 func (f File) From(o Origin) Origins {
-	o.URL, o.SHA256 = f.URL, f.SHA256.Hex()
+	o.URL, o.SHA256, o.File = f.URL, f.SHA256.Hex(), f.Step
 	return Origins{[]Origin{o}}
 }

@@ -3,14 +3,15 @@ package apt
 import (
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"forge/engine/lock"
+	"forge/engine/report"
 	"forge/engine/step"
 	"forge/rules/apt/index"
 	"forge/rules/apt/repo"
@@ -82,55 +83,89 @@ func (p pin) Resolve(ctx context.Context, x *step.Exec, old lock.Entry, update [
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	req, offered := p.wanted(), index.New(p.Arch, lists...)
-	before := map[string]*index.Package{}
-	var dropped []*index.Package
-	for _, words := range old.All(packageField) {
-		c, err := decodePackage(words)
-		if err != nil || c.Arch != p.Arch && c.Arch != "all" {
-			continue // chosen afresh
+	offered := index.New(p.Arch, lists...)
+	before := p.lockedIn(old)
+	req := p.wanted()
+	for _, name := range slices.Sorted(maps.Keys(before)) {
+		updates := slices.ContainsFunc(update, func(pattern string) bool { return matches(pattern, name) })
+		if updates {
+			req.Update = append(req.Update, name)
 		}
-		before[c.Name] = c.Package
-		versions := offered.Versions(c.Name)
-		moves := slices.ContainsFunc(update, func(pattern string) bool { return matches(pattern, c.Name) })
-		if moves {
-			req.Update = append(req.Update, c.Name)
-		}
-		// An update also follows a file that was published again under the same version.
-		if i := slices.IndexFunc(versions, func(v *index.Package) bool {
-			return v.Version == c.Version && (moves || v.SHA256 == c.SHA256 || v.SHA256 == "")
-		}); i >= 0 {
-			req.Keep = append(req.Keep, versions[i])
-		} else if p.stillUses(old, c.Origin.Name) && (!moves || len(versions) == 0) {
-			req.Keep, dropped = append(req.Keep, c.Package), append(dropped, c.Package)
-		} else if len(versions) > 0 {
-			req.Keep = append(req.Keep, versions[0]) // still preferred to its alternatives
+		if kept := keep(offered, before[name], updates, p.stillUses(old, before[name].Origin.Name)); kept != nil {
+			req.Keep = append(req.Keep, kept)
 		}
 	}
-	offered.Add(dropped)
 	sol, err := resolve.Solve(ctx, offered, req)
 	if err != nil {
 		return nil, err
 	}
 	for i := range sol.Choices {
 		c := &sol.Choices[i]
-		// A package that stays keeps its line, date and all, so that the lock's diff shows only what moved.
-		if was := before[c.Name]; was != nil && was.Version == c.Version && p.stillUses(old, was.Origin.Name) &&
-			(was.SHA256 == c.SHA256 || c.SHA256 == "" && !slices.Contains(req.Update, c.Name)) {
-			c.Package = was
-		} else if c.Package, err = (repo.Reader{Services: x.Services}).Pin(ctx, p.repo(c.Origin.Name).URL, c.Package); err != nil {
+		was := before[c.Name]
+		if was != nil && (!p.stillUses(old, was.Origin.Name) || c.SHA256 == "" && slices.Contains(req.Update, c.Name)) {
+			was = nil
+		}
+		if c.Package, err = p.finish(ctx, x, *c.Package, was); err != nil {
 			return nil, err
-		} else if _, err := fileOf(c.Package); err != nil {
-			return nil, fmt.Errorf("read the index of %s: %w", c.Origin.Name, err)
 		}
 	}
-	reportMoves(x.Log, before, sol.Choices)
+	lines := moves(before, sol.Choices)
 	for _, c := range sol.Choices {
 		if best := offered.Versions(c.Name)[0]; slices.Contains(req.Update, c.Name) && index.CompareVersions(best.Version, c.Version) > 0 {
-			fmt.Fprintf(x.Log, "  %s is held back from %s; request %[3]s=%[2]s to see why\n", c.Package, best.Version, c.Name)
+			lines = append(lines, fmt.Sprintf("%s is held back from %s; request %s=%s to see why", c.Package, best.Version, c.Name, best.Version))
 		}
 	}
+	lines = slices.Insert(lines, 0, "locked "+report.Count(len(sol.Choices), "package"))
+	fmt.Fprintln(x.Log, strings.Join(lines, "\n  "))
 	return p.encode(sol), nil
+}
+
+// lockedIn returns the packages of an entry by name. A damaged line is left out, to be chosen afresh.
+func (p pin) lockedIn(entry lock.Entry) map[string]*index.Package {
+	packages := map[string]*index.Package{}
+	for _, words := range entry.All(packageField) {
+		if c, err := decodePackage(words); err == nil && (c.Arch == p.Arch || c.Arch == "all") {
+			packages[c.Name] = c.Package
+		}
+	}
+	return packages
+}
+
+// keep returns the package of the index that continues a locked one. If the
+// repository has dropped the locked version, it adds that back to the index.
+func keep(offered *index.Index, locked *index.Package, updates, sameRepo bool) *index.Package {
+	versions := offered.Versions(locked.Name)
+	for _, v := range versions {
+		// Only an update follows a file that was published again under the same version.
+		if v.Version == locked.Version && (updates || v.SHA256 == locked.SHA256 || v.SHA256 == "") {
+			return v
+		}
+	}
+	switch {
+	case sameRepo && (!updates || len(versions) == 0):
+		offered.Add([]*index.Package{locked})
+		return locked
+	case len(versions) > 0:
+		return versions[0] // still preferred to its alternatives
+	}
+	return nil
+}
+
+// finish completes and checks the pin of a chosen package. One that stays what
+// it was keeps its date, so that the lock's diff shows only what moved.
+func (p pin) finish(ctx context.Context, x *step.Exec, chosen index.Package, was *index.Package) (*index.Package, error) {
+	if was != nil && was.Version == chosen.Version && was.Origin.Name == chosen.Origin.Name && was.Filename == chosen.Filename &&
+		(was.SHA256 == chosen.SHA256 || chosen.SHA256 == "") {
+		chosen.SHA256, chosen.Origin = was.SHA256, was.Origin
+	}
+	pinned, err := repo.Reader{Services: x.Services}.Pin(ctx, p.repo(chosen.Origin.Name).URL, &chosen)
+	if err == nil {
+		_, err = fileOf(pinned)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", chosen.Origin.Name, err)
+	}
+	return pinned, nil
 }
 
 // stillUses reports whether the repository with that label is what it was when old was written.
@@ -144,24 +179,26 @@ func (p pin) stillUses(old lock.Entry, label string) bool {
 	})
 }
 
-func reportMoves(w io.Writer, before map[string]*index.Package, after []resolve.Choice) {
+// moves returns a line for each package that differs from before.
+func moves(before map[string]*index.Package, after []resolve.Choice) []string {
 	if len(before) == 0 {
-		fmt.Fprintf(w, "packages locked: %d\n", len(after))
-		return
+		return nil
 	}
+	var lines []string
 	gone := maps.Clone(before)
 	for _, c := range after {
 		delete(gone, c.Name)
 		switch was := before[c.Name]; {
 		case was == nil:
-			fmt.Fprintf(w, "+ %s\n", c.Package)
+			lines = append(lines, fmt.Sprintf("added %s", c.Package))
 		case was.Version != c.Version:
-			fmt.Fprintf(w, "  %s -> %s\n", was, c.Version)
+			lines = append(lines, fmt.Sprintf("%s -> %s", was, c.Version))
 		case was.SHA256 != c.SHA256:
-			fmt.Fprintf(w, "  %s has other bytes now: sha256 %s -> %s\n", was, was.SHA256, c.SHA256)
+			lines = append(lines, fmt.Sprintf("%s has other bytes now: sha256 %s -> %s", was, was.SHA256, c.SHA256))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(gone)) {
-		fmt.Fprintf(w, "- %s\n", gone[name])
+		lines = append(lines, fmt.Sprintf("removed %s", gone[name]))
 	}
+	return lines
 }

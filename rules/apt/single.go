@@ -56,7 +56,9 @@ func (p singlePin) Holds(_ lock.Entry, pattern string) bool {
 
 func (p singlePin) Resolve(ctx context.Context, x *step.Exec, old lock.Entry, _ []string) (lock.Entry, error) {
 	list, err := p.Repo.read(ctx, x, p.Arch)
-	if err != nil {
+	if errors.Is(err, fetch.ErrNotFound) {
+		return nil, fmt.Errorf("%w; for a folder without a signed index, set sha256", err)
+	} else if err != nil {
 		return nil, err
 	}
 	versions := index.New(p.Arch, list).Versions(p.Name)

@@ -66,7 +66,7 @@ func declarePackage(c *rule.Context, spec download.Spec, want declared, origin d
 		return rule.Result{}, err
 	}
 	contents := c.Step("unpack", openPackage{Package: file.Step, Declared: want})
-	origin.Name, origin.Arch = want.Name, want.Arch
+	origin.Name, origin.Arch, origin.Contents = want.Name, want.Arch, contents
 	return rule.Result{
 		Tree:      c.Step("accept", accept{Package: file.Step, Contents: contents}),
 		Outs:      []string{file.Out},

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"forge/engine/rule"
+	"forge/rules/apt"
 	"forge/rules/ncclinfo"
 )
 
@@ -17,6 +18,7 @@ type debAttrs struct {
 	Distro  string `attr:"distro" doc:"The distribution's folder in NVIDIA's repository, such as ubuntu2404."`
 	Package string `attr:"package" doc:"libnccl2 for the library, libnccl-dev for the headers."`
 	source
+	signed
 	Snapshot string `attr:"snapshot" doc:"A date, such as 2026-11-21, on which mirror://debian had the package. Once the mirror drops it, it comes from Debian's snapshot archive."`
 }
 
@@ -34,16 +36,19 @@ func ncclDeb(c *rule.Context, a debAttrs) (rule.Result, error) {
 	switch {
 	case err != nil:
 		return rule.Result{}, err
-	case a.usualPlace() && !isNumbers(r.CUDA, 2):
+	case a.usualPlace() && a.Index == nil && !isNumbers(r.CUDA, 2):
 		return rule.Result{}, errors.New(`NVIDIA builds NCCL for several CUDA releases: give one, as cuda = "13.0", or give repo for Debian's build`)
 	case !isPlain(a.Distro):
 		return rule.Result{}, fmt.Errorf("distro %q is not a name such as debian12", a.Distro)
 	}
 	spec, err := a.spec(a.nvidiaRepo(), debName(a.Package, r.published(), a.Arch))
+	if err == nil {
+		spec, err = a.pin(c, spec, a.source, a.nvidiaRepo(), apt.Single{Name: a.Package, Version: r.published(), Arch: a.Arch})
+	}
 	if err != nil {
 		return rule.Result{}, err
 	}
-	spec.Snapshot = a.Snapshot
+	spec.Snapshot = cmp.Or(a.Snapshot, spec.Snapshot)
 	want := declared{Format: formatDeb, Product: ncclinfo.NCCL, Name: a.Package, Release: r, Arch: a.Arch}
 	return declarePackage(c, spec, want, debOrigin(r.published(), "nvidia", a.Distro, r.CUDA != ""))
 }

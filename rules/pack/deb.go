@@ -32,6 +32,9 @@ type deb struct {
 
 func (a deb) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	data := x.Tree(a.Src)
+	if err := x.Store.Prefetch(ctx, data.Contents()); err != nil {
+		return nil, err
+	}
 	control, err := a.controlTree(ctx, x, data)
 	if err != nil {
 		return nil, err

@@ -18,6 +18,9 @@ const copyBuffer = 256 << 10
 // mtime: entries in path order, numeric owners, hard links, devices, and xattrs
 // as SCHILY.xattr records. The root folder has no entry.
 func WriteTar(ctx context.Context, w io.Writer, files *store.Store, t *tree.Tree, mtime time.Time) error {
+	if err := files.Prefetch(ctx, t.Contents()); err != nil {
+		return err
+	}
 	return writeTar(ctx, w, files, t.Entries(), func(e tree.Entry) *tar.Header { return header(e, mtime) })
 }
 
