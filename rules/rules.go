@@ -11,6 +11,7 @@ import (
 	"forge/rules/image"
 	"forge/rules/nccl"
 	"forge/rules/ncclconfig"
+	"forge/rules/ncclsource"
 	"forge/rules/pack"
 	"forge/rules/shell"
 )
@@ -28,5 +29,6 @@ func All() []rule.Set {
 		gpu.Rules(),
 		apt.Rules(),
 		image.Rules(),
+		ncclsource.Rules(),
 	}
 }
