@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -95,6 +96,7 @@ func (c *Client) get(ctx context.Context, s *source, out *partial) error {
 
 	err = c.transfer(ctx, s, out, func() { watchdog.Reset(stall) })
 	var withURL *url.Error
+	var authority x509.UnknownAuthorityError
 	switch {
 	case err == nil:
 		return nil
@@ -102,6 +104,8 @@ func (c *Client) get(ctx context.Context, s *source, out *partial) error {
 		return context.Cause(ctx)
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
 		return fmt.Errorf("the connection closed after %d bytes", out.size)
+	case errors.As(err, &authority):
+		return &finalError{fmt.Errorf("%w; SSL_CERT_FILE names a file of authorities to trust", authority)}
 	case errors.As(err, &withURL):
 		return withURL.Err // the URL in it may hold a token
 	}
