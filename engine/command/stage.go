@@ -43,12 +43,11 @@ func (s *stage) useRoot(ctx context.Context, root *tree.Tree) error {
 }
 
 func (s *stage) tempDir() (string, error) {
-	dir := s.Store.TempPath()
-	s.temps = append(s.temps, dir)
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return "", err
+	dir, err := s.Sandbox.TempDir()
+	if err == nil {
+		s.temps = append(s.temps, dir)
 	}
-	return dir, os.Chmod(dir, 0o755) // whatever the umask
+	return dir, err
 }
 
 func (s *stage) makeOutFolder(out, dir string) error {
@@ -61,7 +60,7 @@ func (s *stage) makeOutFolder(out, dir string) error {
 
 func (s *stage) remove() (err error) {
 	for _, dir := range s.temps {
-		err = errors.Join(err, sandbox.RemoveAll(dir))
+		err = errors.Join(err, s.Sandbox.Release(dir))
 	}
 	return err
 }

@@ -23,6 +23,7 @@ type confinedSite struct {
 	host    int
 	scratch string
 	stage   fileWriter
+	points  mountPoints
 	mounted []string // the current command's mounts that lie in no other of them
 	lastPID *os.File
 	traces  *traces
@@ -61,6 +62,9 @@ func newConfinedSite(s *setup) (*confinedSite, error) {
 		}
 	}
 	var err error
+	if c.points.scratch, err = openHost(c.host, s.Scratch, unix.O_PATH); err != nil {
+		return nil, err
+	}
 	c.traces, err = watchTraces(c.host, s.Scratch)
 	return c, err
 }
@@ -139,9 +143,10 @@ func (c *confinedSite) enter(r *request) error {
 	mounts := r.Mounts
 	slices.SortStableFunc(mounts, func(a, b Mount) int { return strings.Compare(a.Target, b.Target) })
 	work := Mount{filepath.Join(c.scratch, "work"), WorkDir, true}
-	if i := slices.IndexFunc(mounts, func(m Mount) bool { return m.Target == WorkDir }); i >= 0 {
-		work = mounts[i]
-		mounts = slices.Delete(mounts, i, i+1)
+	given := slices.IndexFunc(mounts, func(m Mount) bool { return m.Target == WorkDir })
+	if given >= 0 {
+		work = mounts[given]
+		mounts = slices.Delete(mounts, given, given+1)
 	}
 	for _, f := range r.Files {
 		if err := c.stageFile(f); err != nil {
@@ -166,7 +171,7 @@ func (c *confinedSite) enter(r *request) error {
 	if err := c.mount(sources[0], work); err != nil {
 		return err
 	}
-	if err := c.showStagedWork(r.Time); err != nil {
+	if err := c.showStagedWork(r.Time, given < 0); err != nil {
 		return err
 	}
 	for i, m := range mounts {
@@ -206,7 +211,7 @@ func (c *confinedSite) mount(source int, m Mount) error {
 
 // showStagedWork mounts each top-level entry of the staged working folder into
 // the real one. Links cannot be mounted, and are copied.
-func (c *confinedSite) showStagedWork(time int64) error {
+func (c *confinedSite) showStagedWork(time int64, inScratch bool) error {
 	points := fileWriter{at: unix.AT_FDCWD}
 	for _, f := range c.stage.made {
 		staged := f.Path
@@ -219,8 +224,13 @@ func (c *confinedSite) showStagedWork(time int64) error {
 			}
 			continue
 		}
-		f.Data = ""
-		if err := points.create(f); err != nil && err != unix.EEXIST {
+		var err error
+		if f.Data = ""; inScratch && f.Mode.IsDir() {
+			err = c.points.add(filepath.Base(f.Path))
+		} else {
+			err = points.create(f)
+		}
+		if err != nil && err != unix.EEXIST {
 			return pathError("create", f.Path, err)
 		}
 		if err := bind(c.stage.at, staged, f.Path, false); err != nil {
@@ -240,5 +250,5 @@ func (c *confinedSite) leave() error {
 		}
 	}
 	c.mounted = c.mounted[:0]
-	return errors.Join(c.stage.undo(), c.traces.clear())
+	return errors.Join(c.stage.undo(), c.points.takeBack(), c.traces.clear())
 }

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"bytes"
 	"encoding/gob"
+	"errors"
 	"io"
 	"os"
 	"runtime"
@@ -133,11 +134,14 @@ func (c *conn) close() {
 	c.fd = -1
 }
 
-// outputPipe is os.Pipe with blocking ends, which is what commands expect.
+// outputPipe is os.Pipe with a blocking end for the command, which expects one.
 func outputPipe() (r, w *os.File, err error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return nil, nil, os.NewSyscallError("pipe", err)
+	}
+	if err := unix.SetNonblock(fds[0], true); err != nil {
+		return nil, nil, errors.Join(os.NewSyscallError("fcntl", err), unix.Close(fds[0]), unix.Close(fds[1]))
 	}
 	return os.NewFile(uintptr(fds[0]), "output"), os.NewFile(uintptr(fds[1]), "output"), nil
 }

@@ -22,7 +22,7 @@ type Options struct {
 	// Hide lists host folders that stay out of sight even when they lie under
 	// a system folder: the workspace and the cache. The home folder always is.
 	Hide []string
-	// Size is the number of idle workers to keep: one per job slot.
+	// Size is the number of commands that may run at once, by which the idle workers are limited.
 	Size int
 	// Unconfined runs commands without namespaces. Mounts become symbolic
 	// links in a host folder that stands for Base, and paths in the
@@ -36,8 +36,10 @@ type Pool struct {
 	hidden func() []string
 	memory memoryWatch
 
-	mu   sync.Mutex
-	idle []*process // least recently used first
+	mu      sync.Mutex
+	idle    []*process // least recently used first
+	uses    int        // of idle workers
+	folders []string   // empty, for TempDir
 
 	// starting is held from the fork of a worker to its exec.
 	starting sync.RWMutex
@@ -76,8 +78,6 @@ func (p *Pool) Installation(program string) string {
 // Unconfined reports whether commands run without a sandbox.
 func (p *Pool) Unconfined() bool { return p.opts.Unconfined }
 
-var errUnconfinedRoot = ErrNeedsSandbox
-
 // Run runs a command, and returns once it and every process that it started
 // are gone. A command that ran and failed gives an *ExitError.
 func (p *Pool) Run(ctx context.Context, c *Command) error {
@@ -85,7 +85,7 @@ func (p *Pool) Run(ctx context.Context, c *Command) error {
 		return errors.New("run command: no program given")
 	}
 	if p.opts.Unconfined && (!c.Root.isHost() || c.Root.Superuser) {
-		return errUnconfinedRoot
+		return ErrNeedsSandbox
 	}
 	w, err := p.take(&c.Root)
 	if err != nil {
@@ -141,7 +141,10 @@ func (p *Pool) Close() error {
 	for _, w := range p.idle {
 		errs = append(errs, w.stop())
 	}
-	p.idle = nil
+	for _, dir := range p.folders {
+		errs = append(errs, os.Remove(dir))
+	}
+	p.idle, p.folders = nil, nil
 	return errors.Join(errs...)
 }
 
@@ -159,23 +162,35 @@ func (p *Pool) take(root *Root) (*process, error) {
 	return p.start(root, false)
 }
 
+// A worker tidies up after it has answered, and an unmount waits for the
+// kernel's other processors. A long build therefore alternates between two
+// workers a slot, and no slot waits for that. In a short one, starting the
+// second would cost more than it saves.
+const (
+	workersPerSlot = 2
+	usesPerSpare   = 16
+)
+
 func (p *Pool) takeIdle(root *Root) *process {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for i, w := range slices.Backward(p.idle) {
-		if w.root.equal(root) {
-			p.idle = slices.Delete(p.idle, i, i+1)
-			return w
-		}
+	i := slices.IndexFunc(p.idle, func(w *process) bool { return w.root.equal(root) })
+	if i < 0 {
+		return nil
 	}
-	return nil
+	if p.uses++; p.uses%usesPerSpare == 0 && p.uses <= usesPerSpare*p.opts.Size*(workersPerSlot-1) {
+		return nil
+	}
+	w := p.idle[i]
+	p.idle = slices.Delete(p.idle, i, i+1)
+	return w
 }
 
 func (p *Pool) put(w *process) {
 	p.mu.Lock()
 	p.idle = append(p.idle, w)
 	var oldest *process
-	if len(p.idle) > max(p.opts.Size, 1) {
+	if len(p.idle) > max(p.opts.Size*workersPerSlot, 1) {
 		oldest, p.idle = p.idle[0], p.idle[1:]
 	}
 	p.mu.Unlock()
@@ -188,10 +203,7 @@ func (p *Pool) start(root *Root, machine bool) (*process, error) {
 	if len(root.Layers) > 1 && root.Writable == "" {
 		return nil, errors.New("start the sandbox: a read-only root has only one layer")
 	}
-	if err := os.MkdirAll(p.opts.Dir, 0o777); err != nil {
-		return nil, err
-	}
-	dir, err := os.MkdirTemp(p.opts.Dir, "sandbox-")
+	dir, err := p.newFolder("sandbox-")
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -75,6 +76,7 @@ func (w *worker) serve() {
 	}
 	for ; w.conn.send(&reply{}, handle...) == nil; handle = nil {
 		var r request
+		awaitBriefly(w.conn.fd)
 		if w.conn.receive(&r) != nil {
 			return
 		}
@@ -170,8 +172,9 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 		defer unix.Close(int(files[len(files)-1]))
 	}
 	w.forking.Lock()
+	pidfd := -1
 	pid, err := syscall.ForkExec(program, r.Argv, &syscall.ProcAttr{
-		Dir: r.Dir, Env: r.Env, Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
+		Dir: r.Dir, Env: r.Env, Files: files, Sys: &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd},
 	})
 	w.forking.Unlock()
 	if errors.Is(err, unix.ENOENT) && unix.Access(r.resolve(program), unix.F_OK) == nil {
@@ -180,6 +183,10 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 		return 0, fmt.Errorf("start %s: %w", r.Argv[0], err)
 	}
 	defer w.killAll()
+	if pidfd >= 0 {
+		awaitBriefly(pidfd)
+		unix.Close(pidfd)
+	}
 	for {
 		// Orphans come to us, and are reaped on the way.
 		var status syscall.WaitStatus
@@ -188,6 +195,22 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 			return status, err
 		}
 	}
+}
+
+// awaitBriefly waits a moment for fd to become readable, without telling Go's
+// scheduler. After each call that it sees block, the scheduler's monitor wakes
+// every 20 µs for a while, which costs more than all the mounts of a short command.
+func awaitBriefly(fd int) {
+	poll := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	limit := unix.NsecToTimespec(int64(10 * time.Millisecond))
+	// However it ends, a blocking call follows.
+	for rawPoll(&poll, &limit) == unix.EINTR {
+	}
+}
+
+func rawPoll(poll *unix.PollFd, limit *unix.Timespec) syscall.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(poll)), 1, uintptr(unsafe.Pointer(limit)), 0, 0, 0)
+	return errno
 }
 
 // killAll returns when no process of a command is left. Since we inherit every
