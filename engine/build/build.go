@@ -25,6 +25,13 @@ type Builder struct {
 	DryRun bool
 	// Rebuild neither reads nor writes the records of Work steps.
 	Rebuild bool
+	// Shared may be nil.
+	Shared Shared
+	// Scope, unless it is empty, keeps this build's records apart from those of builds with another. It is for results
+	// from a server that the user has not vouched for, which must not reach other workspaces.
+	Scope string
+	// RemoteJobs is how many Remote steps may run at once.
+	RemoteJobs int
 }
 
 // State is where a step stands.
@@ -42,17 +49,20 @@ const (
 
 // Outcome is what became of one step.
 type Outcome struct {
-	Step    *step.Step
-	State   State
-	Key     store.Key
-	KeyText string      // kept only for WouldRun; a record holds it otherwise
-	Tree    digest.Blob // the manifest of its result
-	Log     string
-	Err     error
+	Step     *step.Step
+	State    State
+	Key      store.Key   // of its record here
+	Portable store.Key   // on other machines
+	KeyText  string      // kept only for WouldRun; a record holds it otherwise
+	Tree     digest.Blob // the manifest of its result
+	Log      string
+	Err      error
 	// Began and Ended bound the run of a step that Ran or Failed.
 	Began, Ended time.Time
 	// Needs holds the outcomes of the step's inputs, and last that of the step that a probe handed over to.
 	Needs []*Outcome
+
+	private bool
 }
 
 // Done reports whether the step has a result.

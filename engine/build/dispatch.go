@@ -41,8 +41,8 @@ type lane struct {
 	do             func(context.Context, *node) error
 }
 
-// dispatcher moves each step whose inputs are done through the lookup lane and, on a miss, through the lane of its
-// kind. Workers are started as steps become ready and end when their lane is empty.
+// dispatcher moves each step whose inputs are done through the lookup lane and, on a miss, through the shared cache's
+// and the lane of its kind. Workers are started as steps become ready and end when their lane is empty.
 type dispatcher struct {
 	*Builder
 	repair  *repair
@@ -51,7 +51,8 @@ type dispatcher struct {
 
 	mu                     sync.Mutex
 	nodes                  map[*step.Step]*node
-	lookup, work, download lane
+	lookup, shared         lane
+	work, download, remote lane
 }
 
 func (b *Builder) dispatch(ctx context.Context, roots []*step.Step, repair *repair, earlier map[store.Key]*Outcome) (*Result, error) {
@@ -60,6 +61,8 @@ func (b *Builder) dispatch(ctx context.Context, roots []*step.Step, repair *repa
 	d.lookup = lane{limit: runtime.GOMAXPROCS(0), do: d.lookUp}
 	d.work = lane{limit: b.Services.Jobs.Size(), do: d.run}
 	d.download = lane{limit: maxDownloads, do: d.run}
+	d.shared = lane{limit: maxAsking, do: d.ask}
+	d.remote = lane{limit: b.RemoteJobs, do: d.run}
 	d.start = func(l *lane) { group.Go(func() error { return d.drain(groupCtx, l) }) }
 
 	stop := b.Reporter.Watch()
@@ -172,14 +175,23 @@ func (d *dispatcher) finish(n *node) {
 	}
 }
 
-// enqueue hands a step that must run to the lane of its kind.
-func (d *dispatcher) enqueue(n *node) {
+func (d *dispatcher) enqueue(l *lane, n *node) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if n.Step.Kind == step.Download {
-		d.push(&d.download, n)
-	} else {
-		d.push(&d.work, n)
+	d.push(l, n)
+}
+
+// miss hands a step that is in no cache to the lane of its kind.
+func (d *dispatcher) miss(n *node) {
+	switch {
+	case d.DryRun:
+		n.State, n.KeyText = WouldRun, string(d.keyText(n))
+	case n.Step.Kind == step.Download:
+		d.enqueue(&d.download, n)
+	case n.Step.Kind == step.Remote:
+		d.enqueue(&d.remote, n)
+	default:
+		d.enqueue(&d.work, n)
 	}
 }
 

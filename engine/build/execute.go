@@ -14,17 +14,17 @@ import (
 
 // lookUp settles a step whose inputs are done, if that needs no work, and else passes it on.
 func (d *dispatcher) lookUp(ctx context.Context, n *node) error {
-	if n.Step.Kind == step.Probe {
+	if n.inheritPrivacy(); n.Step.Kind == step.Probe {
 		return d.probe(ctx, n)
 	}
-	text := d.keyText(n)
-	n.Key = store.Key(digest.Of(text).Digest)
+	n.Portable = store.Key(digest.Of(d.keyText(n)).Digest)
+	n.Key = scoped(n.Portable, d.Scope)
 	switch {
-	case d.hit(ctx, n):
-	case d.DryRun:
-		n.State, n.KeyText = WouldRun, string(text)
+	case d.hit(ctx, n) || d.imported(ctx, n):
+	case d.shares(n):
+		d.enqueue(&d.shared, n)
 	default:
-		d.enqueue(n)
+		d.miss(n)
 	}
 	return nil
 }
@@ -49,7 +49,9 @@ func (d *dispatcher) hit(ctx context.Context, n *node) bool {
 		}
 	} else if record, ok := d.Services.Store.Record(n.Key); ok && d.recorded(n) && d.repair.usable(ctx, record.Tree) {
 		n.State, n.Tree, n.Log = Cached, record.Tree, record.Log
-		d.showLog(n)
+		if d.showLog(n); d.shares(n) {
+			d.Shared.Offer(n.Portable, record)
+		}
 	} else {
 		return false
 	}
@@ -103,15 +105,17 @@ func (d *dispatcher) run(ctx context.Context, n *node) error {
 	}
 	task := d.Reporter.Start(n.Step.String())
 	n.Began = time.Now()
-	x, t, err := d.execute(ctx, n, task)
+	_, t, err := d.execute(ctx, n, task)
 	if err == nil {
-		err = d.save(n, x, t)
+		err = d.save(ctx, n, t)
 	}
 	if n.Ended = time.Now(); err != nil {
 		d.Reporter.Drop(task)
 		return d.fail(ctx, n, err)
 	}
-	n.State = Ran
+	if n.State = Ran; d.shares(n) {
+		d.Shared.Save(n.Portable, t, n.Log)
+	}
 	d.Reporter.Finish(task)
 	d.showLog(n)
 	d.finish(n)
@@ -120,7 +124,7 @@ func (d *dispatcher) run(ctx context.Context, n *node) error {
 
 func (d *dispatcher) execute(ctx context.Context, n *node, task *report.Task) (*step.Exec, *tree.Tree, error) {
 	var log strings.Builder
-	x := &step.Exec{Services: d.Services, Step: n.Step, Log: &log, Progress: task}
+	x := &step.Exec{Services: d.Services, Step: n.Step, Log: &log, Progress: task, Repairing: d.repair.round > 0}
 	if len(n.Step.Inputs) > 0 {
 		x.Inputs = make(map[*step.Step]*tree.Tree, len(n.Step.Inputs))
 	}
@@ -136,15 +140,19 @@ func (d *dispatcher) execute(ctx context.Context, n *node, task *report.Task) (*
 	return x, t, err
 }
 
-func (d *dispatcher) save(n *node, x *step.Exec, t *tree.Tree) error {
+func (d *dispatcher) save(ctx context.Context, n *node, t *tree.Tree) error {
 	if n.Tree = d.Services.Store.Remember(t); !d.recorded(n) {
 		return nil
 	}
 	// What probes saw is in no record of their own, and explaining the next change needs it.
 	trees := []*tree.Tree{t}
-	for i, input := range n.Step.Inputs {
-		if n.Needs[i].State == Probed {
-			trees = append(trees, x.Inputs[input])
+	for _, need := range n.Needs {
+		if need.State == Probed {
+			input, err := d.Services.Store.Tree(ctx, need.Tree)
+			if err != nil {
+				return err
+			}
+			trees = append(trees, input)
 		}
 	}
 	return d.Services.Store.SaveRecord(n.Key, store.Record{Tree: n.Tree, Log: n.Log, KeyText: string(d.keyText(n))}, trees...)

@@ -35,6 +35,7 @@ func (r *repair) note(ctx context.Context, err error, manifests []digest.Blob) b
 	}
 	lost := []digest.Blob{loss.Blob}
 	for _, manifest := range manifests {
+		r.prefetch(ctx, manifest)
 		for b := range r.blobs(ctx, manifest) {
 			if !r.sound(ctx, b) {
 				lost = append(lost, b)
@@ -69,6 +70,9 @@ func (r *repair) usable(ctx context.Context, manifest digest.Blob) bool {
 	if r.round == 0 {
 		return true
 	}
+	if r.round >= thoroughRound {
+		r.prefetch(ctx, manifest)
+	}
 	for b := range r.blobs(ctx, manifest) {
 		r.mu.Lock()
 		suspect := r.lost[b.Digest] || r.round >= thoroughRound
@@ -96,6 +100,13 @@ func (r *repair) blobs(ctx context.Context, manifest digest.Blob) func(func(dige
 				return
 			}
 		}
+	}
+}
+
+// prefetch spares each check of a tree's files a round trip. What it cannot get, those checks find.
+func (r *repair) prefetch(ctx context.Context, manifest digest.Blob) {
+	if t, err := r.store.Tree(ctx, manifest); err == nil {
+		_ = r.store.Prefetch(ctx, t.Contents())
 	}
 }
 

@@ -101,6 +101,8 @@ type Action struct {
 	Root    *step.Step
 	// Host and HostTools describe the host, for a command without a Root. See probe.
 	Host, HostTools *step.Step
+	Worker          *Worker
+	Remote          bool  `key:"-"` // with a Root it changes nothing; without, Worker says so
 	Timeout         int64 // in seconds
 	Epoch           int64 `key:"SOURCE_DATE_EPOCH"`
 	NoSandbox       bool
@@ -122,6 +124,12 @@ func New(c *rule.Context, name string, s Spec) (*step.Step, error) {
 	}
 	if err := cmp.Or(s.check(), a.setOuts(s.Outs), a.setInputs(s.Inputs)); err != nil {
 		return nil, err
+	}
+	if a.Remote = runsRemotely(c, &s); a.Remote {
+		if a.NoSandbox = false; s.Root == nil {
+			a.Worker = newWorker(c.Settings.Platform, s.HostTools)
+		}
+		return c.Step(name, a), nil
 	}
 	if s.Root == nil {
 		a.Host = hostStep()
@@ -191,6 +199,9 @@ func within(p, dir string) bool {
 
 // Traits keeps what depends on the host, or on a compiler cache, out of shared caches.
 func (a *Action) Traits() step.Traits {
+	if a.Remote {
+		return step.Traits{Kind: step.Remote, Cost: a.Cost}
+	}
 	return step.Traits{Private: a.Root == nil || a.NoSandbox || a.CompilerCache, Cost: a.Cost, Quiet: a.Quiet}
 }
 
@@ -206,7 +217,7 @@ func (a *Action) Job(x *step.Exec) *Job {
 	}
 	if a.Root != nil {
 		j.Root = x.Tree(a.Root)
-	} else {
+	} else if !a.Remote {
 		j.Host, j.HostTools = x.Tree(a.Host), x.Tree(a.HostTools)
 	}
 	return j
@@ -214,6 +225,9 @@ func (a *Action) Job(x *step.Exec) *Job {
 
 // Run implements step.Action.
 func (a *Action) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	if a.Remote {
+		return a.Job(x).runRemotely(ctx, x, a.Worker)
+	}
 	if a.CompilerCache {
 		return runWithCompilerCache(ctx, x, a.Job(x))
 	}

@@ -34,6 +34,9 @@ func (j *Job) RunLogged(ctx context.Context, x *step.Exec, adjust func(*sandbox.
 // Explain adds to the error of a job that ran: a likely cause, the command, and how to run it again.
 func (j *Job) Explain(ctx context.Context, x *step.Services, err error) error {
 	text := j.hint(ctx, x, err) + "\n" + report.Indent("command: "+j.commandLine())
+	if j.Root == nil && j.Host == nil { // it ran on a worker's tools, which are not here
+		return fmt.Errorf("%w%s", err, text)
+	}
 	// If the job cannot be saved, the first failure is still the one to report.
 	if id, err := j.save(x); err == nil {
 		text += fmt.Sprintf("\n  to run it again (add --shell to look around): forge --cache-dir %s replay %s", Quote(string(x.Store.Dir)), id)
@@ -70,7 +73,7 @@ func (j *Job) hint(ctx context.Context, x *step.Services, err error) string {
 		}
 	}
 	const notFound = 127
-	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.Status.ExitStatus() == notFound && j.Root == nil {
+	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.Status.ExitStatus() == notFound && j.Host != nil {
 		return "; a program beyond the basic ones must be listed in host_tools, and a file in srcs, tools or data"
 	}
 	return ""

@@ -22,8 +22,14 @@ const savedHeader = "forge-job 1"
 
 // save keeps the job in the cache, which already has its files, and returns its name.
 func (j *Job) save(x *step.Services) (string, error) {
+	data := j.encode(x.Sandbox.Unconfined())
+	id := digest.Of(data).Digest.Short()
+	return id, x.Store.SaveState("job "+id, data)
+}
+
+func (j *Job) encode(noSandbox bool) []byte {
 	w := wire.NewWriter(savedHeader)
-	w.Bool(x.Sandbox.Unconfined())
+	w.Bool(noSandbox)
 	texts := func(list ...string) {
 		w.Len(len(list))
 		for _, text := range list {
@@ -56,9 +62,7 @@ func (j *Job) save(x *step.Services) (string, error) {
 		writeTree(in.Tree)
 		w.Text(in.At)
 	}
-	data := w.Finish()
-	id := digest.Of(data).Digest.Short()
-	return id, x.Store.SaveState("job "+id, data)
+	return w.Finish()
 }
 
 // Saved is a job that failed.
@@ -69,7 +73,15 @@ type Saved struct {
 
 // Load returns the job that a failure's message called id.
 func Load(cache store.Dir, id string) (*Saved, error) {
-	r := wire.NewReader(savedHeader, cache.State("job "+id))
+	j, err := decodeJob(cache.State("job " + id))
+	if err != nil {
+		return nil, fmt.Errorf("the cache %s has no failed command %q; build its target again", cache, id)
+	}
+	return j, nil
+}
+
+func decodeJob(data []byte) (*Saved, error) {
+	r := wire.NewReader(savedHeader, data)
 	texts := func() (list []string) {
 		for range r.Len() {
 			list = append(list, r.Text())
@@ -99,10 +111,7 @@ func Load(cache store.Dir, id string) (*Saved, error) {
 	for range r.Len() {
 		j.Inputs = append(j.Inputs, tree.Part{Name: r.Text(), Tree: readTree(), At: r.Text()})
 	}
-	if r.Finish() != nil {
-		return nil, fmt.Errorf("the cache %s has no failed command %q; build its target again", cache, id)
-	}
-	return j, nil
+	return j, r.Finish()
 }
 
 // Replay runs the job with the user's own input and output. With shell, it runs an interactive shell in its place.

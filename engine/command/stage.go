@@ -111,7 +111,9 @@ func (s *stage) lay(ctx context.Context, inputs []tree.Part, outDir string) (out
 		s.mount(work, ".", true)
 		return work + "/" + outDir, err
 	case fitsInMemory(all, maxMemoryEntries):
-		err = s.layInMemory(ctx, all.Entries())
+		if err = s.Store.Prefetch(ctx, all.Contents()); err == nil {
+			err = s.layInMemory(ctx, all.Entries())
+		}
 	default:
 		err = s.layOnDisk(ctx, all)
 	}

@@ -100,6 +100,13 @@ type Action struct {
 // Traits makes the step take a download slot, and start early.
 func (Action) Traits() step.Traits { return step.Traits{Kind: step.Download, Cost: time.Second} }
 
+// Fits implements step.Pinned.
+func (a Action) Fits(t *tree.Tree) bool {
+	got, _ := t.Lookup(a.Out)
+	want, err := tree.Of(tree.NewFile(a.Out, digest.Blob{Digest: a.SHA256, Size: got.Content.Size}, a.Executable))
+	return err == nil && want.Blob() == t.Blob()
+}
+
 // Run implements step.Action.
 func (a Action) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	content, err := a.blob(ctx, x)

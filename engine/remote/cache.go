@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -37,6 +38,7 @@ type Cache struct {
 	saves    sync.WaitGroup
 	slots    *semaphore.Weighted
 	troubled atomic.Bool
+	lost     sync.Map // of digest.Blob: what the server could not give, and is not asked for again
 }
 
 var errReadOnly = errors.New("read-only")
@@ -70,7 +72,17 @@ func (c *Cache) Lookup(ctx context.Context, key store.Key) (t *tree.Tree, log st
 
 // Fetch is a store.Fallback.
 func (c *Cache) Fetch(ctx context.Context, blobs []digest.Blob) error {
-	return c.read(ctx, func(ctx context.Context) error { return c.client.Download(ctx, blobs, sink(c.store)) })
+	blobs = slices.DeleteFunc(slices.Clone(blobs), func(b digest.Blob) bool {
+		_, lost := c.lost.Load(b)
+		return lost
+	})
+	err := c.read(ctx, func(ctx context.Context) error { return c.client.Download(ctx, blobs, sink(c.store)) })
+	if loss, ok := errors.AsType[*reapi.LostError](err); ok {
+		for _, b := range loss.Blobs {
+			c.lost.Store(b, true)
+		}
+	}
+	return err
 }
 
 // read makes requests while the server is in use, and decides what their failure means.

@@ -3,6 +3,7 @@ package rule
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"forge/engine/label"
@@ -15,6 +16,8 @@ import (
 type Settings struct {
 	Epoch     int64 // SOURCE_DATE_EPOCH
 	NoSandbox bool
+	// Platform describes the workers that run commands, and is empty if those run here.
+	Platform string
 }
 
 // Context is what an implementation works with.
@@ -46,6 +49,9 @@ func (c *Context) Step(name string, action step.Action) *step.Step {
 		name += " " + strconv.Itoa(c.names[name])
 	}
 	s := step.New(c.Label, name, action)
+	if slices.Contains(c.Tags, "no-remote") || slices.Contains(c.Tags, "no-remote-cache") {
+		s.Private = true
+	}
 	c.Steps = append(c.Steps, s)
 	return s
 }

@@ -46,7 +46,7 @@ func (s *Session) Build(ctx context.Context, request Request) (*Built, error) {
 		return &Built{Result: &build.Result{}}, err
 	}
 	built, err := s.Deliver(ctx, g.Requested, request.OutDir)
-	if err == nil && !s.DryRun {
+	if s.servers.flush(s.Reporter); err == nil && !s.DryRun && !s.servers.troubled {
 		err = s.saveIndex(request, built)
 	}
 	return built, err

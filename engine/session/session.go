@@ -43,6 +43,7 @@ type Options struct {
 	MaxSteps uint64 // of Starlark
 	Jobs     int    // 0 for the machine's
 	Fetch    fetch.Options
+	Remote   Remote
 
 	KeepGoing, DryRun bool
 
@@ -59,6 +60,7 @@ type Session struct {
 	LockFile  func() (*lock.File, error)
 
 	services *step.Services // nil until a step is to be looked up
+	servers  servers
 
 	mu       sync.Mutex
 	messages []string // shown so far, for a build with nothing to do to show again
@@ -71,6 +73,9 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	s.LockFile = sync.OnceValues(s.readLock)
 	files := stamp.NewObserver(s.Cache.State(s.stateName("stamps")))
 	s.Workspace = &workspace.Workspace{Root: s.Root, Files: files, Cache: string(s.Cache)}
+	if err := s.servers.prepare(s.Remote); err != nil {
+		return nil, &load.Error{Err: err}
+	}
 	language, err := s.Language()
 	if err != nil {
 		return nil, err
@@ -167,6 +172,8 @@ func (s *Session) Services(ctx context.Context) (*step.Services, error) {
 		Store: cache, Jobs: slots, Fetcher: fetch.New(s.Fetch), Files: s.Workspace.Files, Root: s.Root, Limits: s.Limits,
 	}
 	s.services.Sandbox = s.newSandbox()
+	s.Remote.ReadOnly = s.Remote.ReadOnly || s.DryRun
+	s.servers.attach(ctx, s.Remote, s.services, s.Reporter)
 	return s.services, nil
 }
 
@@ -180,7 +187,14 @@ func (s *Session) newSandbox() *sandbox.Pool {
 // Builder returns a builder with the session's options.
 func (s *Session) Builder(ctx context.Context) (*build.Builder, error) {
 	services, err := s.Services(ctx)
-	return &build.Builder{Services: services, Reporter: s.Reporter, Version: s.Version(), KeepGoing: s.KeepGoing, DryRun: s.DryRun}, err
+	b := &build.Builder{
+		Services: services, Reporter: s.Reporter, Version: s.Version(), KeepGoing: s.KeepGoing, DryRun: s.DryRun,
+		Scope: s.Remote.Scope, RemoteJobs: s.Remote.Jobs,
+	}
+	if s.servers.cache != nil {
+		b.Shared = s.servers.cache
+	}
+	return b, err
 }
 
 // Run is build.Builder.Run, and remembers the keys for forge explain.
@@ -197,6 +211,8 @@ func (s *Session) Close() error {
 	if s.services == nil {
 		return nil
 	}
+	s.servers.flush(s.Reporter)
+	s.servers.close()
 	var err error
 	if digests := s.Workspace.Files.Digests(); digests != nil {
 		err = s.services.Store.SaveState(s.stateName("stamps"), digests)

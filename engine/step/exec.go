@@ -22,6 +22,7 @@ type Services struct {
 	Files   *stamp.Observer // for Probe steps
 	Root    string          // the workspace's absolute path, for Probe steps and messages
 	Limits  Limits
+	Workers Workers // nil without --remote-exec
 	// Vary is set by forge verify. A step should then start without any cache of its own, and vary what its result
 	// must not depend on.
 	Vary bool
@@ -49,6 +50,8 @@ type Exec struct {
 	Log      io.Writer
 	Progress *report.Task // may be nil
 	Inputs   map[*Step]*tree.Tree
+	// Repairing says that the build has lost files, so a server's memory of this step may be of no use.
+	Repairing bool
 	// Then may be set by a Probe step that returns no tree. The build then runs that step, which may head a whole new
 	// graph, and takes its tree. This is for work whose shape is only known once an input has been built.
 	Then *Step

@@ -22,6 +22,11 @@ type Action interface {
 	Run(ctx context.Context, x *Exec) (*tree.Tree, error)
 }
 
+// Pinned is an Action that can tell whether a tree from a shared cache or a bundle is its result.
+type Pinned interface {
+	Fits(*tree.Tree) bool
+}
+
 // Kind says what a step needs in order to run.
 type Kind uint8
 
@@ -33,6 +38,8 @@ const (
 	// Probe reads the workspace or the host through Exec.Files, or plans further steps through Exec.Then. It is never
 	// cached and never reported; the build is redone when something that it looked at changes.
 	Probe
+	// Remote waits for Services.Workers, and holds no job slot.
+	Remote
 )
 
 // Traits tell the dispatcher how to treat a step. An Action that needs other than the zero value has a method

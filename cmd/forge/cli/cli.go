@@ -27,9 +27,11 @@ const (
 
 // app is one invocation.
 type app struct {
-	flags    flags
-	reporter *report.Reporter
-	started  bool // whether a command has begun, so that an error is no longer about usage
+	flags     flags
+	config    config
+	dir, root string // the current folder and the workspace's root
+	reporter  *report.Reporter
+	started   bool // whether a command has begun, so that an error is no longer about usage
 	// answer, if set, prints the command's --json object, which is due even if the command fails.
 	answer func(failure error) error
 }
@@ -38,6 +40,7 @@ func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.buildCommand(),
 		a.lockCommand(),
+		a.shippedCommand(),
 		a.replayCommand(),
 	}
 }
@@ -50,7 +53,11 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			a.started = true
-			return a.flags.enterDir()
+			err := a.settle(cmd.Root().PersistentFlags())
+			if err != nil {
+				a.answerBadUsage(cmd)
+			}
+			return err
 		},
 	}
 	cobra.EnableCommandSorting = false
@@ -93,6 +100,7 @@ func (a *app) exitCode(err error) int {
 		return exitFailed
 	}
 	a.reporter.Printf("error: %v", err)
+	a.annotate(err)
 	if _, ok := errors.AsType[*load.Error](err); ok {
 		return exitUsage
 	}

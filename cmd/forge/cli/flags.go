@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -33,6 +32,7 @@ type flags struct {
 	json               bool
 	limits             step.Limits
 	maxSteps           uint64
+	remote             remoteFlags
 }
 
 func (f *flags) register(set *pflag.FlagSet) {
@@ -46,6 +46,7 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.BoolVar(&f.noSandbox, "no-sandbox", false, "run commands without the sandbox; their results are cached apart")
 	set.BoolVar(&f.json, "json", false, "print the result as JSON on standard output")
 	set.StringVar(&f.cacheDir, "cache-dir", "", "keep the cache in `DIR` (default: $FORGE_CACHE_DIR, else forge in the user's cache folder)")
+	f.remote.register(set)
 	f.limits = step.DefaultLimits()
 	set.Var((*byteSize)(&f.limits.UnpackedBytes), "max-unpacked-size", "refuse an archive that unpacks to more than `SIZE`")
 	set.IntVar(&f.limits.Entries, "max-entries", f.limits.Entries, "refuse an archive with more than `N` entries")
@@ -54,18 +55,26 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.Uint64Var(&f.maxSteps, "max-starlark-steps", load.DefaultMaxSteps, "stop a build file or rule after `N` steps")
 }
 
-func (f *flags) enterDir() error {
-	if f.dir == "" {
-		return nil
+// settle finds the workspace, and completes the flags from configuration.
+func (a *app) settle(flags *pflag.FlagSet) (err error) {
+	if a.flags.dir != "" {
+		if err := os.Chdir(a.flags.dir); err != nil {
+			return usagef("-C: %w", err)
+		}
 	}
-	if err := os.Chdir(f.dir); err != nil {
-		return usagef("-C: %w", err)
+	// Not os.Getwd, which would answer with $PWD and its links.
+	if a.dir, err = syscall.Getwd(); err != nil {
+		return fmt.Errorf("find the current folder: %w", err)
+	}
+	a.root = workspace.FindRoot(a.dir)
+	if a.config, err = configure(flags, a.root); err != nil {
+		return usagef("%w", err)
 	}
 	return nil
 }
 
 func (f *flags) cache() (store.Dir, error) {
-	dir := cmp.Or(f.cacheDir, os.Getenv("FORGE_CACHE_DIR"))
+	dir := f.cacheDir
 	if dir == "" {
 		base, err := os.UserCacheDir()
 		if err != nil {
@@ -80,20 +89,25 @@ func (f *flags) cache() (store.Dir, error) {
 func (a *app) options() (session.Options, error) {
 	f := &a.flags
 	o := session.Options{
-		Defines: map[string]string{}, Settings: rule.Settings{NoSandbox: f.noSandbox},
-		Limits: f.limits, MaxSteps: f.maxSteps, Jobs: f.jobs, Fetch: fetch.Options{Offline: f.offline},
+		Dir: a.dir, Root: a.root, Defines: map[string]string{}, Presets: map[string]string{},
+		Settings: rule.Settings{NoSandbox: f.noSandbox},
+		Limits:   f.limits, MaxSteps: f.maxSteps, Jobs: f.jobs, Fetch: fetch.Options{Offline: f.offline},
 		KeepGoing: f.keepGoing, DryRun: f.dryRun,
 		Language: language, Version: codeVersion, Reporter: a.reporter,
 	}
 	if f.jobs < 0 {
 		return o, usagef("-j %d: the number of jobs must be positive", f.jobs)
 	}
-	for _, define := range f.defines {
+	for i, define := range f.defines {
 		name, value, ok := strings.Cut(define, "=")
 		if !ok || name == "" {
 			return o, usagef("--define %s: write it as NAME=VALUE", define)
 		}
-		o.Defines[name] = value
+		if i < a.config.presets {
+			o.Presets[name] = value
+		} else {
+			o.Defines[name] = value
+		}
 	}
 	var err error
 	if o.Settings.Epoch, err = session.Epoch(); err != nil {
@@ -102,12 +116,8 @@ func (a *app) options() (session.Options, error) {
 	if o.Cache, err = f.cache(); err != nil {
 		return o, err
 	}
-	// Not os.Getwd, which would answer with $PWD and its links.
-	if o.Dir, err = syscall.Getwd(); err != nil {
-		return o, fmt.Errorf("find the current folder: %w", err)
-	}
-	o.Root = workspace.FindRoot(o.Dir)
-	return o, nil
+	err = a.remoteOptions(&o)
+	return o, err
 }
 
 func language() (*load.Language, error) { return load.NewLanguage(rules.All(), nil) }

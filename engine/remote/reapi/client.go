@@ -170,8 +170,17 @@ func (c *Client) PutResult(ctx context.Context, action Blob, result *pb.ActionRe
 	})
 }
 
+// LostError lists blobs that a server lacks or holds damaged. It is an ErrDamaged.
+type LostError struct{ Blobs []Blob }
+
+func (e *LostError) Error() string {
+	return fmt.Sprintf("blob %s is missing or damaged", e.Blobs[0].Digest)
+}
+
+func (*LostError) Unwrap() error { return ErrDamaged }
+
 // Download hands each blob to sink, from several goroutines. If the server lacks
-// some or holds them damaged, it still gets the rest, and returns ErrDamaged.
+// some or holds them damaged, it still gets the rest, and returns a *LostError.
 func (c *Client) Download(ctx context.Context, blobs []Blob, sink Sink) error {
 	caps, err := c.capabilities(ctx)
 	if err != nil {
@@ -200,7 +209,7 @@ func (c *Client) Download(ctx context.Context, blobs []Blob, sink Sink) error {
 		})
 	})
 	if err == nil && len(lost) > 0 {
-		err = fmt.Errorf("%w: blob %s is missing or does not match its digest", ErrDamaged, lost[0].Digest)
+		err = &LostError{lost}
 	}
 	return err
 }

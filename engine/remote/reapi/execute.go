@@ -25,6 +25,16 @@ type Execution struct {
 // ErrTimedOut reports that the worker stopped a command at its time limit.
 var ErrTimedOut = errors.New("timed out")
 
+var errNeedsGRPC = errors.New("remote execution needs a grpc:// or grpcs:// address")
+
+// CanExecute reports, without asking the server, whether its protocol has execution.
+func (c *Client) CanExecute() error {
+	if _, ok := c.transport.(*grpcTransport); !ok {
+		return errNeedsGRPC
+	}
+	return nil
+}
+
 // maxRuns bounds how often an action is started again after the server gave up
 // on it or lost it: an action that takes its worker down will do so every time.
 const maxRuns = 5

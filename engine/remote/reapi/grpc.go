@@ -29,8 +29,6 @@ import (
 // maxBatch is well under the 4 MiB that gRPC servers accept by default.
 const maxBatch = 1 << 20
 
-var errNeedsGRPC = errors.New("remote execution needs a grpc:// or grpcs:// address")
-
 // grpcTransport speaks the Remote Execution API.
 type grpcTransport struct {
 	server   *server
@@ -110,7 +108,7 @@ func (t *grpcTransport) statusError(s *spb.Status) error {
 	if code == codes.OK {
 		return nil
 	}
-	e := &Error{Code: code, text: t.server.redact(fmt.Sprintf("%s: %s", code, s.GetMessage()))}
+	e := t.server.refusal(code, fmt.Sprintf("%s: %s", code, s.GetMessage()))
 	for _, detail := range status.FromProto(s).Details() {
 		switch detail := detail.(type) {
 		case *errdetails.RetryInfo:

@@ -69,12 +69,10 @@ func (t *httpTransport) request(ctx context.Context, method, kind string, b Blob
 		return resp, nil
 	}
 	discard(resp)
+	refusal := t.server.refusal(httpCode(resp.StatusCode), fmt.Sprintf("%s answered %d %s", method, resp.StatusCode, http.StatusText(resp.StatusCode)))
 	seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)
-	return nil, &Error{
-		Code:       httpCode(resp.StatusCode),
-		text:       fmt.Sprintf("%s answered %d %s", method, resp.StatusCode, http.StatusText(resp.StatusCode)),
-		retryAfter: time.Duration(seconds) * time.Second,
-	}
+	refusal.retryAfter = time.Duration(seconds) * time.Second
+	return nil, refusal
 }
 
 func (t *httpTransport) broken(err error) error {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+	"google.golang.org/grpc/codes"
 
 	"forge/engine/fetch"
 )
@@ -27,6 +28,8 @@ type Options struct {
 	// Netrc allows the user's netrc file to supply a login, where neither the
 	// URL nor a header holds one.
 	Netrc bool
+	// LoginHint is added to the error for a request that the server does not authorise.
+	LoginHint string
 	// CA, Cert and Key name PEM files. CA adds to the system's authorities.
 	CA, Cert, Key string
 	// Timeout is how long a request may go without progress.
@@ -37,10 +40,11 @@ type Options struct {
 
 // A server is a checked address with the means to authenticate to it.
 type server struct {
-	url     *url.URL // without user and password
-	header  http.Header
-	tls     *tls.Config // nil for a plain connection
-	secrets []string
+	url       *url.URL // without user and password
+	header    http.Header
+	tls       *tls.Config // nil for a plain connection
+	secrets   []string
+	loginHint string
 }
 
 func newServer(o Options) (*server, error) {
@@ -52,7 +56,7 @@ func newServer(o Options) (*server, error) {
 	if u.RawQuery != "" || u.Fragment != "" {
 		return nil, errors.New("the address has a ? or # part; pass a token as a header, and percent-encode a password")
 	}
-	s := &server{url: u, header: http.Header{}}
+	s := &server{url: u, header: http.Header{}, loginHint: o.LoginHint}
 	for i, h := range o.Headers {
 		// "Name: value" is how curl takes it. Neither mark can be part of a name.
 		at := strings.IndexAny(h, "=:")
@@ -118,6 +122,14 @@ func tlsConfig(o Options) (*tls.Config, error) {
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
+}
+
+// refusal returns the error for a server's answer.
+func (s *server) refusal(code codes.Code, text string) *Error {
+	if s.loginHint != "" && (code == codes.Unauthenticated || code == codes.PermissionDenied) {
+		text += " (" + s.loginHint + ")"
+	}
+	return &Error{Code: code, text: s.redact(text)}
 }
 
 // redact hides credentials that a server repeats in a message of its own.

@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/shlex"
+	"github.com/spf13/pflag"
+
+	"forge/engine/suggest"
+	"forge/engine/text"
+)
+
+// configName is the checked-in file at the workspace's root. Like the user's own, it holds flags as a shell takes them.
+const configName = ".forgerc"
+
+// mayBeCheckedIn lists what a workspace may choose for whoever builds it. A flag that is left out can weaken the
+// sandbox, read or write outside the workspace, or steer credentials; so a new flag is refused until it is added here.
+func mayBeCheckedIn(flag string) bool {
+	return strings.HasPrefix(flag, "max-") && flag != "max-cache-size" || slices.Contains([]string{
+		"jobs", "keep-going", "define", "offline",
+		"remote-cache", "remote-exec", "remote-read-only", "remote-platform", "remote-jobs", "remote-timeout",
+	}, flag)
+}
+
+// A setting is one flag's value from anywhere but the command line.
+type setting struct {
+	flag        *pflag.Flag
+	value       string
+	where       string
+	inWorkspace bool
+}
+
+// config is what configure did to the flags.
+type config struct {
+	fromWorkspace map[string]bool // the flags whose value is the workspace's
+	presets       int             // how many of the defines, from the first, were not typed
+}
+
+// configure gives flags their values from the workspace's file, the user's file and the environment. Each of these
+// overrides the one before, and the command line all of them. The values of a repeatable flag add up in that order.
+func configure(flags *pflag.FlagSet, root string) (config, error) {
+	c := config{fromWorkspace: map[string]bool{}}
+	settings, err := readConfig(flags, filepath.Join(root, configName), true)
+	if dir, homeless := os.UserConfigDir(); err == nil && homeless == nil {
+		var own []setting
+		own, err = readConfig(flags, filepath.Join(dir, "forge", "forgerc"), false)
+		settings = append(settings, own...)
+	}
+	if err != nil {
+		return c, err
+	}
+	lists := map[pflag.SliceValue][]string{}
+	for _, s := range append(settings, environment(flags)...) {
+		if list, ok := s.flag.Value.(pflag.SliceValue); ok {
+			if lists[list] = append(lists[list], s.value); s.flag.Name == "define" {
+				c.presets++
+			}
+		} else if !s.flag.Changed {
+			if s.flag.Value.Set(s.value) != nil {
+				return c, fmt.Errorf("%s: %q is no value for --%s, which takes %s", s.where, s.value, s.flag.Name, describeType(s.flag))
+			}
+			c.fromWorkspace[s.flag.Name] = s.inWorkspace
+		}
+	}
+	for list, values := range lists {
+		err = errors.Join(err, list.Replace(append(values, list.GetSlice()...)))
+	}
+	return c, err
+}
+
+func describeType(flag *pflag.Flag) string {
+	switch flag.Value.Type() {
+	case "bool":
+		return "true or false"
+	case "duration":
+		return "a time such as 30s"
+	case "size":
+		return "a size such as 500MB"
+	}
+	return "a number"
+}
+
+// configurable leaves out -C, which has already decided which files are read.
+func configurable(flag *pflag.Flag) bool { return flag != nil && flag.Name != "directory" }
+
+// environment reads FORGE_REMOTE_CACHE for --remote-cache, and so on. A repeatable flag takes a value from each line.
+// An empty variable counts as unset, which is how CI systems pass a secret that a job may not have.
+func environment(flags *pflag.FlagSet) (settings []setting) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := "FORGE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		for line := range strings.Lines(os.Getenv(name)) {
+			if value := strings.TrimSpace(line); value != "" && configurable(flag) {
+				settings = append(settings, setting{flag: flag, value: value, where: name})
+			}
+		}
+	})
+	return settings
+}
+
+func readConfig(flags *pflag.FlagSet, file string, inWorkspace bool) ([]setting, error) {
+	data, err := os.ReadFile(file)
+	// HOME is often another user's after su, and then holds nothing of ours.
+	if errors.Is(err, fs.ErrNotExist) || !inWorkspace && errors.Is(err, fs.ErrPermission) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	name := file
+	if inWorkspace {
+		name = configName
+	}
+	content, err := text.Decode(name, data)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := parseConfig(flags, name, content, inWorkspace)
+	for i, s := range settings {
+		// A path means the same wherever forge is started.
+		if kind, _ := pflag.UnquoteUsage(s.flag); (kind == "FILE" || kind == "DIR") && s.value != "" {
+			if rest, ok := strings.CutPrefix(s.value, "~/"); ok {
+				settings[i].value = filepath.Join(os.Getenv("HOME"), rest)
+			} else if !filepath.IsAbs(s.value) {
+				settings[i].value = filepath.Join(filepath.Dir(file), s.value)
+			}
+		}
+	}
+	return settings, err
+}
+
+// parseConfig never repeats a stray word in an error: it may be half of a secret that lacks its quotes.
+func parseConfig(flags *pflag.FlagSet, name, content string, inWorkspace bool) (settings []setting, err error) {
+	content = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(content)
+	for i, line := range strings.Split(content, "\n") {
+		where := fmt.Sprintf("%s:%d", name, i+1)
+		words, err := shlex.Split(line)
+		if err != nil {
+			return nil, fmt.Errorf("%s: a quote is not closed, or the line ends in a backslash", where)
+		}
+		if slices.ContainsFunc(words, func(word string) bool { return strings.ContainsAny(word, "“”‘’") }) {
+			return nil, fmt.Errorf("%s: the line has curly quotes; use straight ones", where)
+		}
+		reader := pflag.NewFlagSet(name, pflag.ContinueOnError)
+		reader.Usage = func() {}
+		reader.AddFlagSet(flags)
+		err = reader.ParseAll(words, func(flag *pflag.Flag, value string) error {
+			if !configurable(flag) {
+				return fmt.Errorf("--%s can only be given on the command line", flag.Name)
+			} else if inWorkspace && !mayBeCheckedIn(flag.Name) {
+				return fmt.Errorf("--%s is each user's own choice; set it in ~/.config/forge/forgerc, by environment or on the command line", flag.Name)
+			}
+			settings = append(settings, setting{flag, value, where, inWorkspace})
+			return nil
+		})
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+			var known []string
+			flags.VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
+			err = fmt.Errorf("%q is not a flag that every command takes%s", unknown.GetSpecifiedName(), suggest.Hint(unknown.GetSpecifiedName(), known))
+		} else if err == nil && (reader.NArg() > 0 || slices.Contains(words, "=")) {
+			err = errors.New("write only flags, each as --name=value, with quotes round a value that has spaces")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", where, err)
+		}
+	}
+	return settings, nil
+}
