@@ -25,7 +25,9 @@ func order(done, todo []*pkg) []batch {
 		// What nothing here meets is for dpkg to report.
 		if wanted := closure(awaited, done, todo); len(wanted) > 0 {
 			if next.pkgs = installable(wanted, done); len(next.pkgs) == 0 {
-				next = batch{wanted, true}
+				present := slices.Concat(done, wanted)
+				incomplete := slices.ContainsFunc(wanted, func(p *pkg) bool { return len(unmet(p.needs(), present)) > 0 })
+				next = batch{wanted, !incomplete}
 			}
 		}
 		batches, done, todo = append(batches, next), append(done, next.pkgs...), without(todo, next.pkgs)
