@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -9,10 +10,14 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// tick is how often slots move between the pool and running commands. A pipe
-// does not tell that a reader is waiting, so demand is found by making an offer
-// and looking later. A command that ends sooner costs one read.
+// tick is how often idle slots are dealt out afresh to running commands. A pipe
+// does not tell that a reader is waiting, and ninja never waits, but only looks
+// when one of its jobs ends. So all idle slots lie in the pipes, and are
+// recalled as soon as anything else in forge wants one.
 const tick = 10 * time.Millisecond
+
+// maxShare keeps an absurd -j from filling a pipe, into which make must be able to write.
+const maxShare = 1024
 
 // A Lease lends idle slots to one running command, through a pipe of its own.
 // With a pipe for each command it is known who holds what, so that the slots
@@ -21,9 +26,7 @@ type Lease struct {
 	lender *lender
 	fifo   *Fifo
 	memory int64 // bytes reserved for each of the command's jobs
-
-	lent  int // slots in the pipe or in the command's hands
-	offer int // how many to offer at the next tick
+	lent   int   // slots in the pipe or in the command's hands
 }
 
 // A lender serves the leases of a pool.
@@ -54,14 +57,18 @@ func (p *Pool) Lend(ctx context.Context, fifo *Fifo, memory int64) (*Lease, erro
 	d := &p.lender
 	if memory > 0 {
 		memory = min(memory, d.limit())
+		d.mu.Lock()
+		d.recall() // idle slots have memory reserved too
+		d.mu.Unlock()
 		if err := d.budget().Acquire(ctx, memory); err != nil {
 			return nil, err
 		}
 	}
-	l := &Lease{lender: d, fifo: fifo, memory: memory, offer: 1}
+	l := &Lease{lender: d, fifo: fifo, memory: memory}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.leases = append(d.leases, l)
+	deal(l)
 	if !d.ticking {
 		d.ticking = true
 		time.AfterFunc(tick, d.rebalance)
@@ -81,65 +88,70 @@ func (l *Lease) End() {
 	l.releaseMemory()
 }
 
-// rebalance takes back what commands have left idle and offers more to those
-// that used all they had.
+// rebalance takes back what commands have left idle, and deals it out again with another of them first.
 func (d *lender) rebalance() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ticking = len(d.leases) > 0; !d.ticking {
 		return
 	}
-	for _, l := range d.leases {
-		l.recall()
-	}
-	d.turn++
-	for i := range d.leases {
-		d.leases[(d.turn+i)%len(d.leases)].makeOffer()
+	d.recall()
+	// Every other time, an outer make gets its chance at the slots.
+	if d.turn++; d.pool.outer == nil || d.turn%2 == 0 {
+		d.leases = append(d.leases[1:], d.leases[0])
+		deal(d.leases...)
 	}
 	time.AfterFunc(tick, d.rebalance)
 }
 
-// recall takes back the idle slots of all commands and reports whether there were any.
-func (d *lender) recall() bool {
+// deal shares the pool's free slots evenly among leases.
+func deal(leases ...*Lease) {
+	shares := make([]int, len(leases))
+	for dealt := true; dealt; {
+		dealt = false
+		for i, l := range leases {
+			if shares[i] < maxShare && l.reserve() {
+				shares[i]++
+				dealt = true
+			}
+		}
+	}
+	for i, l := range leases {
+		if shares[i] > 0 {
+			l.release(shares[i] - l.fifo.put(bytes.Repeat([]byte{'+'}, shares[i])))
+		}
+	}
+}
+
+// takeIdle takes a slot for forge itself, out of those that commands have left idle.
+func (d *lender) takeIdle() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	found := false
+	d.recall()
+	return d.pool.takeFree()
+}
+
+// recall takes back the idle slots of all commands. The caller holds d.mu.
+func (d *lender) recall() {
 	for _, l := range d.leases {
-		found = l.recall() || found
+		if l.lent > 0 {
+			l.release(min(l.fifo.drain(), l.lent)) // a faulty client may return more than it took
+		}
 	}
-	return found
 }
 
-func (l *Lease) recall() bool {
-	if l.lent == 0 {
-		return false
-	}
-	idle := min(l.fifo.drain(), l.lent) // a faulty client may return more than it took
-	if idle == 0 {
-		return false
-	}
-	l.release(idle)
-	l.offer = 0 // sit out a tick, so that an outer make gets its chance at the slots
-	return true
-}
-
-func (l *Lease) makeOffer() {
+// reserve takes a free slot for the command, with its memory.
+func (l *Lease) reserve() bool {
 	d := l.lender
-	for range l.offer {
-		if l.memory > 0 && !d.budget().TryAcquire(l.memory) {
-			return
-		}
-		if !d.pool.takeFree() {
-			l.releaseMemory()
-			return
-		}
-		l.lent++
-		if l.fifo.put([]byte{'+'}) == 0 {
-			l.release(1)
-			return
-		}
+	if l.memory > 0 && !d.budget().TryAcquire(l.memory) {
+		return false
 	}
-	l.offer = max(1, 2*l.offer)
+	if !d.pool.takeFree() {
+		l.releaseMemory()
+		return false
+	}
+	l.lent++
+	return true
 }
 
 func (l *Lease) release(slots int) {

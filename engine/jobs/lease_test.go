@@ -67,6 +67,16 @@ func TestCommandReachesThePoolSizeAndItsSlotsOutliveIt(t *testing.T) {
 	}
 }
 
+func TestClientThatNeverWaitsFindsSlotsAtOnce(t *testing.T) {
+	c := start(t, New(8), 0)
+	c.pool.lender.mu.Lock() // between two ticks
+	if got := c.client.drain(); got != 7 {
+		t.Errorf("found %d slots, want 7", got)
+	}
+	c.pool.lender.mu.Unlock()
+	c.end()
+}
+
 func TestIdleCommandsStarveNobody(t *testing.T) {
 	p := New(4)
 	idle, alsoIdle, busy := start(t, p, 0), start(t, p, 0), start(t, p, 0)

@@ -57,6 +57,7 @@ func (p *Pool) Acquire(ctx context.Context) error {
 	if p.TryAcquire() {
 		return nil
 	}
+	// Should a slot be dealt out before the wait begins, the next tick brings it back.
 	select {
 	case p.taken <- struct{}{}:
 	case <-ctx.Done():
@@ -74,7 +75,7 @@ func (p *Pool) Acquire(ctx context.Context) error {
 
 // TryAcquire takes a slot if one is idle and nobody is waiting for it.
 func (p *Pool) TryAcquire() bool {
-	return p.takeFree() || p.lender.recall() && p.takeFree()
+	return p.takeFree() || p.lender.takeIdle()
 }
 
 // takeFree is TryAcquire without the slots that are on offer to commands.
