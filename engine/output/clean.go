@@ -12,7 +12,7 @@ import (
 
 	"forge/engine/label"
 	"forge/engine/report"
-	"forge/engine/store"
+	"forge/engine/sandbox"
 )
 
 // keptPrefix starts the name of a folder that holds the user's files out of a replaced result.
@@ -67,7 +67,7 @@ func (f *Folder) remove(dir string) error {
 	if err := f.rescue(dir); err != nil {
 		return err
 	}
-	if err := store.RemoveAll(f.abs(dir)); err != nil {
+	if err := sandbox.RemoveAll(f.abs(dir)); err != nil {
 		return err
 	}
 	delete(f.ledger.folders, dir)
@@ -83,20 +83,23 @@ func removeEmpty(dir string) bool {
 	return err == nil && info.IsDir() && os.Remove(dir) == nil
 }
 
-// Clean deletes every result, and forge-out too if nothing else is in it. It returns the number of results.
-func (f *Folder) Clean() (int, error) {
+// Len returns the number of results in forge-out.
+func (f *Folder) Len() int { return len(f.ledger.folders) }
+
+// Clean deletes every result, and forge-out too if nothing else is in it.
+func (f *Folder) Clean() error {
 	dirs := slices.Sorted(maps.Keys(f.ledger.folders))
 	for _, dir := range slices.Backward(dirs) {
 		if err := f.remove(dir); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	f.ledger.changed = false
 	own, _ := os.ReadDir(f.abs(home))
 	for _, e := range own {
 		if !strings.HasPrefix(e.Name(), keptPrefix) {
-			if err := store.RemoveAll(f.abs(home + "/" + e.Name())); err != nil {
-				return 0, err
+			if err := sandbox.RemoveAll(f.abs(home + "/" + e.Name())); err != nil {
+				return err
 			}
 		}
 	}
@@ -105,5 +108,5 @@ func (f *Folder) Clean() (int, error) {
 		os.Remove(f.abs(ignore))
 	}
 	removeEmpty(f.abs(label.OutFolder))
-	return len(dirs), nil
+	return nil
 }

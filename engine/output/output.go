@@ -19,6 +19,7 @@ import (
 	"forge/engine/digest"
 	"forge/engine/label"
 	"forge/engine/report"
+	"forge/engine/sandbox"
 	"forge/engine/stamp"
 	"forge/engine/store"
 )
@@ -60,7 +61,7 @@ func Open(ctx context.Context, root string, s *store.Store, r *report.Reporter, 
 		}
 	}
 	f.ledger = readLedger(f.abs(home+"/ledger"), root)
-	if err := store.RemoveAll(f.abs(scratch)); err != nil { // a killed build's
+	if err := sandbox.RemoveAll(f.abs(scratch)); err != nil { // a killed build's
 		return nil, errors.Join(err, f.lock.Close())
 	}
 	return f, nil
@@ -75,7 +76,7 @@ func (f *Folder) Close() error {
 		}
 		err = errors.Join(err, f.save(f.abs(home+"/ledger"), f.ledger.encode()))
 	}
-	return errors.Join(err, store.RemoveAll(f.abs(scratch)), f.lock.Close())
+	return errors.Join(err, sandbox.RemoveAll(f.abs(scratch)), f.lock.Close())
 }
 
 func (f *Folder) abs(p string) string { return f.root + "/" + p }
@@ -144,7 +145,7 @@ func (f *Folder) write(ctx context.Context, dir string, manifest digest.Blob) (s
 	}
 	replaced, err := swap(temp, f.abs(dir))
 	if err == nil && replaced {
-		err = store.RemoveAll(temp)
+		err = sandbox.RemoveAll(temp)
 	}
 	if err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forge/engine/digest"
+	"forge/engine/sandbox"
 	"forge/engine/stamp"
 	"forge/engine/store"
 	"forge/engine/tree"
@@ -134,14 +135,14 @@ func (p *placement) update(ctx context.Context, t *tree.Tree, stale []tree.Entry
 	present, _ := os.ReadDir(p.dir)
 	for _, e := range present {
 		if strings.HasPrefix(e.Name(), stagingPrefix) { // a killed build's
-			_ = store.RemoveAll(path.Join(p.dir, e.Name()))
+			_ = sandbox.RemoveAll(path.Join(p.dir, e.Name()))
 		}
 	}
 	staging, err := os.MkdirTemp(p.dir, stagingPrefix)
 	if err != nil {
 		return err
 	}
-	defer store.RemoveAll(staging) //nolint:errcheck // the next Place tries again
+	defer sandbox.RemoveAll(staging) //nolint:errcheck // the next Place tries again
 	changed, err := tree.Of(stale...)
 	if err == nil {
 		err = p.store.Export(ctx, changed, staging, p.epoch)

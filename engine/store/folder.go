@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"forge/engine/digest"
+	"forge/engine/sandbox"
 	"forge/engine/stamp"
 	"forge/engine/tree"
 	"forge/engine/wire"
@@ -64,7 +65,7 @@ func (s *Store) Unpacked(ctx context.Context, t *tree.Tree, epoch time.Time) (st
 // unpack fills home in place: the stamps, written last, are what makes it count.
 func (s *Store) unpack(ctx context.Context, t *tree.Tree, home string, epoch time.Time) error {
 	dir := home + "/files"
-	if err := RemoveAll(home); err != nil {
+	if err := sandbox.RemoveAll(home); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {

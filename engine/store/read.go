@@ -27,11 +27,11 @@ func (e *LostError) Error() string {
 	return text
 }
 
-func (s *Store) blobPath(d digest.Digest) string { return s.Dir.sharded("blobs", d) }
+func (s *Store) blobPath(d digest.Digest) string { return s.Dir.sharded(Blobs, d) }
 
-func (d Dir) sharded(kind string, name digest.Digest) string {
+func (d Dir) sharded(kind Kind, name digest.Digest) string {
 	hex := name.Hex()
-	return d.path(kind + "/" + hex[:2] + "/" + hex)
+	return d.path(string(kind) + "/" + hex[:2] + "/" + hex)
 }
 
 func (s *Store) isSound(d digest.Digest) bool {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"os"
 
 	"forge/engine/digest"
 	"forge/engine/tree"
@@ -29,21 +30,31 @@ const (
 
 // Record returns the result filed under key. A damaged record is a miss. Its blobs are not checked.
 func (s *Store) Record(key Key) (Record, bool) {
-	data, err := readUsed(s.Dir.sharded("steps", digest.Digest(key)))
+	data, err := readUsed(s.Dir.sharded(Records, digest.Digest(key)))
 	if err != nil {
 		return Record{}, false
 	}
-	return s.decodeRecord(key, data)
+	filed, ok := decodeRecord(data)
+	for _, manifest := range filed.manifests {
+		s.setInline(manifest)
+	}
+	return filed.Record, ok && filed.key == key
 }
 
-func (s *Store) decodeRecord(key Key, data []byte) (Record, bool) {
+// filedRecord is all that a record's file holds.
+type filedRecord struct {
+	Record
+	key       Key
+	manifests [][]byte
+}
+
+func decodeRecord(data []byte) (filedRecord, bool) {
 	r := wire.NewReader(recordHeader, data)
-	filed := Key(r.Digest())
-	record := Record{Tree: r.Blob(), Log: r.Text(), KeyText: r.Text()}
+	filed := filedRecord{key: Key(r.Digest()), Record: Record{Tree: r.Blob(), Log: r.Text(), KeyText: r.Text()}}
 	for n := r.Len(); n > 0; n-- {
-		s.setInline(r.Bytes())
+		filed.manifests = append(filed.manifests, r.Bytes())
 	}
-	return record, r.Finish() == nil && filed == key
+	return filed, r.Finish() == nil
 }
 
 // SaveRecord files a result, and with it those of the given trees that this process holds: the step's own, and its
@@ -53,7 +64,7 @@ func (s *Store) SaveRecord(key Key, record Record, trees ...*tree.Tree) error {
 	for _, t := range trees {
 		if b := s.Remember(t); b.Size <= maxInline {
 			small = append(small, t.Encode())
-		} else if !s.isSound(b.Digest) {
+		} else if !s.isSound(b.Digest) && !s.Has(b) {
 			if _, err := s.PutBytes(t.Encode()); err != nil {
 				return err
 			}
@@ -68,7 +79,12 @@ func (s *Store) SaveRecord(key Key, record Record, trees ...*tree.Tree) error {
 	for _, manifest := range small {
 		w.Text(string(manifest))
 	}
-	return s.replace(s.Dir.sharded("steps", digest.Digest(key)), w.Finish())
+	return s.replace(s.Dir.sharded(Records, digest.Digest(key)), w.Finish())
+}
+
+// DropRecord forgets the result filed under key, if there is one.
+func (s *Store) DropRecord(key Key) error {
+	return os.RemoveAll(s.Dir.sharded(Records, digest.Digest(key)))
 }
 
 // Remember makes t available from Tree for the rest of the session.

@@ -30,6 +30,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forge/engine/digest"
+	"forge/engine/sandbox"
 	"forge/engine/tree"
 )
 
@@ -45,6 +46,7 @@ type Store struct {
 	Fallback Fallback
 
 	session *os.File // the locked folder under tmp
+	fresh   bool     // whether this session made the cache
 	temps   atomic.Uint64
 	written atomic.Int64 // bytes of disk that this session added
 
@@ -81,6 +83,8 @@ func (s *Store) begin(ctx context.Context) error {
 		return err
 	}
 	if _, err := os.Stat(s.Dir.path("CACHEDIR.TAG")); err != nil {
+		_, noBlobs := os.Stat(s.Dir.path(string(Blobs)))
+		s.fresh = noBlobs != nil
 		if err := os.WriteFile(s.Dir.path("CACHEDIR.TAG"), []byte(cacheTag), 0o644); err != nil {
 			return err
 		}
@@ -91,6 +95,7 @@ func (s *Store) begin(ctx context.Context) error {
 		return err
 	}
 	defer release()
+	s.sweep()
 	name, err := os.MkdirTemp(s.Dir.path("tmp"), "")
 	if err != nil {
 		return err
@@ -107,7 +112,7 @@ func (s *Store) begin(ctx context.Context) error {
 
 // Close ends the session and deletes its unfinished work.
 func (s *Store) Close() error {
-	return errors.Join(RemoveAll(s.session.Name()), s.session.Close())
+	return errors.Join(sandbox.RemoveAll(s.session.Name()), s.session.Close())
 }
 
 // TempPath returns a fresh name, with nothing at it, on the cache's file system. What is put there is deleted when the
@@ -120,20 +125,6 @@ func (s *Store) TempPath() string {
 func (s *Store) TempDir() (string, error) {
 	dir := s.TempPath()
 	return dir, os.Mkdir(dir, 0o700)
-}
-
-// RemoveAll is os.RemoveAll that also deletes read-only folders.
-func RemoveAll(path string) error {
-	if err := os.RemoveAll(path); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	_ = filepath.WalkDir(path, func(p string, d fs.DirEntry, _ error) error {
-		if d != nil && d.IsDir() {
-			_ = os.Chmod(p, 0o700) // what stays locked is reported below
-		}
-		return nil
-	})
-	return os.RemoveAll(path)
 }
 
 // publish renames temp to path, making path's folder if need be.

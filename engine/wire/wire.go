@@ -71,11 +71,16 @@ type Reader struct {
 // NewReader checks the header and checksum. Strings that it returns share data, which must not change afterwards.
 func NewReader(header string, data []byte) *Reader {
 	end := len(data) - sumSize
-	if end <= len(header) || string(data[:len(header)]) != header || data[len(header)] != '\n' ||
-		xxhash.Sum64(data[:end]) != binary.LittleEndian.Uint64(data[end:]) {
+	if end <= len(header) || string(data[:len(header)]) != header || data[len(header)] != '\n' || !Intact(data) {
 		return &Reader{damaged: true}
 	}
 	return &Reader{rest: data[len(header)+1 : end]}
+}
+
+// Intact reports whether a file of any format matches its checksum.
+func Intact(data []byte) bool {
+	end := len(data) - sumSize
+	return end > 0 && xxhash.Sum64(data[:end]) == binary.LittleEndian.Uint64(data[end:])
 }
 
 // Fail marks the file as damaged.

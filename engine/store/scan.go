@@ -1,0 +1,135 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"forge/engine/sandbox"
+)
+
+// Kind is a kind of thing in the cache, by the name of its folder.
+type Kind string
+
+// The kinds. Of things last used at one moment, the collector takes them in this order.
+const (
+	States  Kind = "state"
+	Records Kind = "steps"
+	Folders Kind = "folders"
+	Blobs   Kind = "blobs"
+)
+
+// Kinds lists every Kind.
+func Kinds() []Kind { return []Kind{States, Records, Folders, Blobs} }
+
+// Usage counts things and the disk space that they take.
+type Usage struct {
+	Count int   `json:"count"`
+	Bytes int64 `json:"bytes"`
+}
+
+func (u *Usage) add(it *item) {
+	u.Count++
+	u.Bytes += it.size
+}
+
+// item is the unit that the collector deletes.
+type item struct {
+	kind     Kind
+	path     string
+	size     int64
+	modified time.Time
+	used     time.Time // the latest use of it, or of something that refers to it
+}
+
+// scan lists the cache. What vanishes meanwhile is left out.
+func (d Dir) scan() ([]*item, error) {
+	var items []*item
+	for _, kind := range Kinds() {
+		dirs := []string{d.path(string(kind))}
+		if kind == Blobs || kind == Records {
+			shards, _ := os.ReadDir(dirs[0])
+			dirs = nil
+			for _, shard := range shards {
+				dirs = append(dirs, d.path(string(kind)+"/"+shard.Name()))
+			}
+		}
+		for _, dir := range dirs {
+			entries, err := os.ReadDir(dir)
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nil, err
+			}
+			for _, e := range entries {
+				if info, err := e.Info(); err == nil {
+					it := &item{kind, dir + "/" + e.Name(), diskSize(info.Size()), info.ModTime(), info.ModTime()}
+					if info.IsDir() {
+						it.size = folderSize(it.path)
+					}
+					items = append(items, it)
+				}
+			}
+		}
+	}
+	return items, nil
+}
+
+func folderSize(dir string) (size int64) {
+	_ = filepath.WalkDir(dir, func(_ string, d fs.DirEntry, err error) error {
+		if err != nil {
+			return nil // an estimate will do
+		}
+		if info, err := d.Info(); err == nil {
+			size += diskSize(info.Size())
+		}
+		return nil
+	})
+	return size
+}
+
+// Usage returns what the cache holds.
+func (d Dir) Usage() (map[Kind]Usage, error) {
+	items, err := d.scan()
+	usage := map[Kind]Usage{States: {}, Records: {}, Folders: {}, Blobs: {}}
+	for _, it := range items {
+		u := usage[it.kind]
+		u.add(it)
+		usage[it.kind] = u
+	}
+	return usage, err
+}
+
+// sweep deletes what dead processes left under tmp, and returns when the oldest other live session began, or the zero
+// time if there is none. The caller holds the gate.
+func (s *Store) sweep() (oldest time.Time) {
+	sessions, _ := os.ReadDir(s.Dir.path("tmp"))
+	for _, e := range sessions {
+		dir := s.Dir.path("tmp/" + e.Name())
+		if s.session != nil && dir == s.session.Name() {
+			continue
+		}
+		f, err := os.Open(dir)
+		if err != nil {
+			continue
+		}
+		if unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			_ = sandbox.RemoveAll(dir) // the next sweep tries again
+		} else if at := began(dir); oldest.IsZero() || !at.IsZero() && at.Before(oldest) {
+			oldest = at
+		}
+		f.Close()
+	}
+	return oldest
+}
+
+// began returns when a session began, by the file system's clock. It is zero for one that is just ending.
+func began(session string) time.Time {
+	info, err := os.Stat(session + "/began")
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
