@@ -221,3 +221,12 @@ func (f *file) exec() (starlark.StringDict, error) {
 
 // Exportable is a value that takes its name from the first global variable that holds it, as rules and providers do.
 type Exportable interface{ Export(name string) }
+
+// Caller returns the loader and the package of the file that thread is evaluating, for the built-in called name.
+func Caller(thread *starlark.Thread, name string) (l *Loader, pkg string, err error) {
+	f, err := currentFile(thread, name)
+	if err != nil {
+		return nil, "", err
+	}
+	return f.loader, f.pkg, nil
+}
