@@ -23,8 +23,8 @@ type Builder struct {
 	KeepGoing bool
 	// DryRun runs nothing but probes.
 	DryRun bool
-	// Rebuild neither reads nor writes the records of Work steps.
-	Rebuild bool
+	// Rebuild, if set, picks steps whose records are neither read nor written.
+	Rebuild func(*step.Step) bool
 	// Shared may be nil.
 	Shared Shared
 	// Scope, unless it is empty, keeps this build's records apart from those of builds with another. It is for results

@@ -39,7 +39,7 @@ func (d *dispatcher) keyText(n *node) []byte {
 }
 
 // recorded reports whether the step's result is read from, and written to, the cache's records.
-func (d *dispatcher) recorded(n *node) bool { return !d.Rebuild || n.Step.Kind == step.Download }
+func (d *dispatcher) recorded(n *node) bool { return d.Rebuild == nil || !d.Rebuild(n.Step) }
 
 // hit finishes a step if its result is at hand.
 func (d *dispatcher) hit(ctx context.Context, n *node) bool {
@@ -144,14 +144,10 @@ func (d *dispatcher) save(ctx context.Context, n *node, t *tree.Tree) error {
 	if n.Tree = d.Services.Store.Remember(t); !d.recorded(n) {
 		return nil
 	}
-	// What probes saw is in no record of their own, and explaining the next change needs it.
+	// Explaining the next change needs the inputs as they were.
 	trees := []*tree.Tree{t}
 	for _, need := range n.Needs {
-		if need.State == Probed {
-			input, err := d.Services.Store.Tree(ctx, need.Tree)
-			if err != nil {
-				return err
-			}
+		if input, err := d.Services.Store.Tree(ctx, need.Tree); err == nil {
 			trees = append(trees, input)
 		}
 	}

@@ -34,6 +34,11 @@ func Diff(before, after *Tree) []Change {
 
 func (c Change) String() string { return c.Path + ": " + c.Detail() }
 
+// ContentDiffers reports whether both sides are files, with different bytes.
+func (c Change) ContentDiffers() bool {
+	return c.Old != nil && c.New != nil && c.Old.Kind == c.New.Kind && c.Old.Content != c.New.Content
+}
+
 // Detail says what differs, with the old and new values.
 func (c Change) Detail() string {
 	a, b := c.Old, c.New
