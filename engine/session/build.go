@@ -58,9 +58,8 @@ func (s *Session) Deliver(ctx context.Context, targets []*graph.Node, outDir str
 	if outDir != "" && len(targets) != 1 {
 		return built, &load.Error{Err: fmt.Errorf("--out-dir takes one target, not %d; merge them into one", len(targets))}
 	}
-	roots := make([]*step.Step, len(targets))
-	for i, n := range targets {
-		if roots[i] = n.Tree; n.IsSource() {
+	for _, n := range targets {
+		if n.IsSource() {
 			return built, &load.Error{Err: fmt.Errorf("%s is a source, not a target", n.Label)}
 		}
 		if err := s.Workspace.CheckOutPath(n.Label); err != nil {
@@ -68,7 +67,7 @@ func (s *Session) Deliver(ctx context.Context, targets []*graph.Node, outDir str
 		}
 	}
 	var err error
-	built.Result, err = s.Run(ctx, roots, func(result *build.Result) error {
+	built.Result, err = s.Run(ctx, Trees(targets), func(result *build.Result) error {
 		if s.DryRun || len(targets) == 0 {
 			return nil
 		}

@@ -36,7 +36,7 @@ func self() string {
 func (o *Options) UpToDate(request Request) (*Built, bool) {
 	r := wire.NewReader(indexHeader, o.Cache.State(o.indexName(request)))
 	r.Bytes() // the keys
-	if was := r.Text(); was == "" || was != self() {
+	if was := r.Text(); was == "" || was != self() || o.Trace != "" {
 		return nil, false
 	}
 	for n := r.Len(); n > 0; n-- {

@@ -2,6 +2,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"time"
 
 	"forge/engine/build"
 	"forge/engine/fetch"
@@ -25,6 +27,7 @@ import (
 	"forge/engine/step"
 	"forge/engine/store"
 	"forge/engine/text"
+	"forge/engine/trace"
 	"forge/engine/workspace"
 )
 
@@ -46,6 +49,8 @@ type Options struct {
 	Remote   Remote
 
 	KeepGoing, DryRun bool
+	Trace             string // the file for a trace, or ""
+	CacheLimit        int64  // in bytes; 0 for none
 
 	Language func() (*load.Language, error)
 	Version  func() string // see CodeVersion
@@ -59,6 +64,7 @@ type Session struct {
 	Loader    *load.Loader
 	LockFile  func() (*lock.File, error)
 
+	began    time.Time
 	services *step.Services // nil until a step is to be looked up
 	servers  servers
 
@@ -68,7 +74,7 @@ type Session struct {
 
 // Open starts a session. It touches the cache only once steps are run.
 func Open(ctx context.Context, options Options) (*Session, error) {
-	s := &Session{Options: options}
+	s := &Session{Options: options, began: time.Now()}
 	s.Version = sync.OnceValue(options.Version)
 	s.LockFile = sync.OnceValues(s.readLock)
 	files := stamp.NewObserver(s.Cache.State(s.stateName("stamps")))
@@ -203,11 +209,23 @@ func (s *Session) Run(ctx context.Context, roots []*step.Step, use func(*build.R
 	if err != nil {
 		return &build.Result{}, err
 	}
-	return builder.Run(ctx, roots, use)
+	return s.runWith(ctx, builder, roots, use)
+}
+
+func (s *Session) runWith(ctx context.Context, builder *build.Builder, roots []*step.Step, use func(*build.Result) error) (*build.Result, error) {
+	planned := time.Now()
+	result, err := builder.Run(ctx, roots, use)
+	if s.Trace != "" {
+		data, failure := trace.Encode(s.began, planned, result.Outcomes)
+		if failure = cmp.Or(failure, os.WriteFile(s.Trace, data, 0o666)); failure != nil {
+			return result, fmt.Errorf("--trace: %w", failure)
+		}
+	}
+	return result, cmp.Or(err, s.remember(result))
 }
 
 // Close saves what the session learned about files, and releases all that it holds.
-func (s *Session) Close() error {
+func (s *Session) Close(ctx context.Context) error {
 	if s.services == nil {
 		return nil
 	}
@@ -219,6 +237,7 @@ func (s *Session) Close() error {
 	}
 	err = errors.Join(err, s.services.Sandbox.Close())
 	s.services.Jobs.Close()
+	s.trim(ctx)
 	return errors.Join(err, s.services.Store.Close())
 }
 

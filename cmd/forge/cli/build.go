@@ -2,9 +2,7 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -146,14 +144,4 @@ func (a *app) answerBadUsage(cmd *cobra.Command) {
 			return printJSON(newBuildAnswer(&session.Built{Result: &build.Result{}}, failure))
 		}
 	}
-}
-
-func printJSON[T any](value T) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return fmt.Errorf("print the result: %w", err)
-	}
-	return nil
 }

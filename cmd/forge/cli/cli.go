@@ -39,9 +39,22 @@ type app struct {
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.buildCommand(),
+		a.testCommand(),
+		a.runCommand(),
+		a.queryCommand(),
+		a.graphCommand(),
+		a.explainCommand(),
+		a.verifyCommand(),
+		a.diffCommand(),
 		a.lockCommand(),
 		a.shippedCommand(),
 		a.replayCommand(),
+		a.cacheCommand(),
+		a.cleanCommand(),
+		a.initCommand(),
+		a.fmtCommand(),
+		a.docCommand(),
+		a.versionCommand(),
 	}
 }
 
@@ -63,6 +76,7 @@ func (a *app) rootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	a.flags.register(root.PersistentFlags())
 	root.AddCommand(a.commands()...)
+	a.completeLabels(root.Commands())
 	return root
 }
 
@@ -134,6 +148,6 @@ func inSession(options session.Options, do func(context.Context, *session.Sessio
 		if err != nil {
 			return err
 		}
-		return errors.Join(do(ctx, s), s.Close())
+		return errors.Join(do(ctx, s), s.Close(ctx))
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"forge/engine/session"
 	"forge/engine/step"
 	"forge/engine/store"
+	"forge/engine/userrule"
 	"forge/engine/workspace"
 	"forge/rules"
 )
@@ -31,6 +32,8 @@ type flags struct {
 	offline, noSandbox bool
 	json               bool
 	limits             step.Limits
+	trace              string
+	cacheLimit         byteSize
 	maxSteps           uint64
 	remote             remoteFlags
 }
@@ -47,6 +50,9 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.BoolVar(&f.json, "json", false, "print the result as JSON on standard output")
 	set.StringVar(&f.cacheDir, "cache-dir", "", "keep the cache in `DIR` (default: $FORGE_CACHE_DIR, else forge in the user's cache folder)")
 	f.remote.register(set)
+	f.cacheLimit = session.DefaultCacheLimit
+	set.Var(&f.cacheLimit, "cache-max-size", "after a build, trim the cache to fit `SIZE`; 0 for no limit")
+	set.StringVar(&f.trace, "trace", "", "write a timeline with the critical path to `FILE`, in Chrome's trace format")
 	f.limits = step.DefaultLimits()
 	set.Var((*byteSize)(&f.limits.UnpackedBytes), "max-unpacked-size", "refuse an archive that unpacks to more than `SIZE`")
 	set.IntVar(&f.limits.Entries, "max-entries", f.limits.Entries, "refuse an archive with more than `N` entries")
@@ -92,7 +98,7 @@ func (a *app) options() (session.Options, error) {
 		Dir: a.dir, Root: a.root, Defines: map[string]string{}, Presets: map[string]string{},
 		Settings: rule.Settings{NoSandbox: f.noSandbox},
 		Limits:   f.limits, MaxSteps: f.maxSteps, Jobs: f.jobs, Fetch: fetch.Options{Offline: f.offline},
-		KeepGoing: f.keepGoing, DryRun: f.dryRun,
+		KeepGoing: f.keepGoing, DryRun: f.dryRun, Trace: f.trace, CacheLimit: int64(f.cacheLimit),
 		Language: language, Version: codeVersion, Reporter: a.reporter,
 	}
 	if f.jobs < 0 {
@@ -120,7 +126,10 @@ func (a *app) options() (session.Options, error) {
 	return o, err
 }
 
-func language() (*load.Language, error) { return load.NewLanguage(rules.All(), nil) }
+func language() (*load.Language, error) {
+	sets := rules.All()
+	return load.NewLanguage(sets, userrule.Functions(sets))
+}
 
 func codeVersion() string { return session.CodeVersion(engine.Source, rules.Source) }
 

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"forge/engine/build"
+	"forge/engine/label"
+	"forge/engine/report"
+	"forge/engine/session"
+	"forge/engine/step"
+	"forge/rules/diff"
+)
+
+func (a *app) diffCommand() *cobra.Command {
+	var options diff.Options
+	cmd := &cobra.Command{
+		Use:   "diff A B",
+		Short: "Compare two targets, folders or archives file by file",
+		Long: "Compare two targets, folders or archives file by file, and exit with 1 if they differ. A target that " +
+			"is one archive is opened. Times are never compared; with a folder on either side, neither are owners, " +
+			"setuid bits, xattrs, hard links and devices.",
+		Args: cobra.ExactArgs(2),
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.withSession(func(ctx context.Context, s *session.Session) error {
+				changes, err := compareSides(ctx, s, args, options)
+				if err != nil {
+					return err
+				}
+				return a.showChanges(changes)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&options.ContentOnly, "content", false, "compare only names, contents and link targets")
+	return cmd
+}
+
+func compareSides(ctx context.Context, s *session.Session, args []string, options diff.Options) (changes []diff.Change, err error) {
+	s.DryRun = false
+	var sides [2]diff.Side
+	var roots []*step.Step
+	for i, arg := range args {
+		if !label.Is(arg) {
+			if sides[i], err = diff.OfPath(ctx, arg); err != nil {
+				return nil, usagef("%w", err)
+			}
+			continue
+		}
+		g, err := s.Plan(args[i : i+1])
+		if err != nil {
+			return nil, err
+		}
+		if len(g.Requested) != 1 {
+			return nil, usagef("%s must name one target", arg)
+		}
+		roots = append(roots, g.Requested[0].Tree)
+	}
+	services, err := s.Services(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.KeepGoing = false
+	_, err = s.Run(ctx, roots, func(result *build.Result) (err error) {
+		next := roots
+		for i, arg := range args {
+			if label.Is(arg) {
+				t, err := result.Tree(ctx, next[0])
+				if err != nil {
+					return err
+				}
+				sides[i], next = diff.OfTree(ctx, services.Store, t), next[1:]
+			}
+		}
+		changes, err = diff.Compare(ctx, services, sides[0], sides[1], options)
+		return err
+	})
+	return changes, err
+}
+
+func (a *app) showChanges(changes []diff.Change) error {
+	var lines []string
+	for _, c := range changes {
+		lines = append(lines, c.Path+": "+c.Detail)
+	}
+	err := show(a, struct {
+		Same    bool          `json:"same"`
+		Changes []diff.Change `json:"changes"`
+	}{len(changes) == 0, changes}, lines)
+	if a.reporter.Printf("%s", report.Count(len(changes), "difference")); err == nil && len(changes) > 0 {
+		return errReported
+	}
+	return err
+}

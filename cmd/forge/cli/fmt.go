@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"bytes"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	buildfile "github.com/bazelbuild/buildtools/build"
+	"github.com/spf13/cobra"
+
+	"forge/engine/report"
+	"forge/engine/session"
+	"forge/engine/text"
+	"forge/engine/workspace"
+)
+
+func (a *app) fmtCommand() *cobra.Command {
+	var check bool
+	cmd := &cobra.Command{
+		Use:   "fmt [PATH...]",
+		Short: "Format .star files",
+		Long:  "Format the .star files in the given files and folders, by default the workspace. It never reorders anything.",
+		RunE: func(_ *cobra.Command, args []string) error {
+			options, err := a.options()
+			if err != nil {
+				return err
+			}
+			if len(args) == 0 {
+				root, _ := filepath.Rel(options.Dir, options.Root)
+				args = []string{root}
+			}
+			return a.format(options, args, check)
+		},
+	}
+	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and exit with 1 if a file is not formatted")
+	return cmd
+}
+
+func (a *app) format(options session.Options, paths []string, check bool) error {
+	ws := workspace.Workspace{Root: options.Dir, Cache: string(options.Cache)}
+	changed := []string{}
+	for _, top := range paths {
+		err := filepath.WalkDir(top, func(name string, d fs.DirEntry, err error) error {
+			switch {
+			case err != nil:
+				return usagef("%w", err)
+			case d.IsDir() && name != top && (d.Name()[0] == '.' || ws.Hidden(name)):
+				return fs.SkipDir
+			case d.IsDir() || name != top && !strings.HasSuffix(name, ".star"):
+				return nil
+			}
+			differs, err := formatFile(name, !check && !a.flags.dryRun)
+			if differs {
+				changed = append(changed, name)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := show(a, changed, changed); err != nil || !check || len(changed) == 0 {
+		return err
+	}
+	a.reporter.Printf("%s not formatted; run `forge fmt`", report.Count(len(changed), "file"))
+	return errReported
+}
+
+func formatFile(name string, write bool) (differs bool, err error) {
+	data, err := os.ReadFile(name)
+	if err != nil {
+		return false, err
+	}
+	source, err := text.Decode(name, data)
+	if err != nil {
+		return false, usagef("%w", err)
+	}
+	// As a .bzl file and without rewriting: the rules for BUILD files sort lists, and order matters to merge.
+	parsed, err := buildfile.ParseBzl(name, []byte(strings.ReplaceAll(source, "\r\n", "\n")))
+	if err != nil {
+		return false, usagef("%w", err)
+	}
+	formatted := buildfile.FormatWithoutRewriting(parsed)
+	if differs = !bytes.Equal(formatted, data); differs && write {
+		err = text.Replace(name, formatted)
+	}
+	return differs, err
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	starjson "go.starlark.net/lib/json"
+	"go.starlark.net/starlark"
+	"go.starlark.net/starlarkstruct"
+
+	"forge/engine/graph"
+	"forge/engine/label"
+	"forge/engine/load"
+	"forge/engine/query"
+	"forge/engine/session"
+)
+
+// queryFunctions returns the functions of the query language. s is nil when only their docs are wanted.
+func queryFunctions(_ context.Context, _ *session.Session) []query.Function {
+	return query.Functions()
+}
+
+func (a *app) queryCommand() *cobra.Command {
+	long := "List the targets that a query selects; by default //..., with those tagged manual. As in Bazel, a query " +
+		"is a label, a pattern or one of these:\n"
+	for _, f := range queryFunctions(context.Background(), nil) {
+		long += fmt.Sprintf("\n    %-30s %s", f.Name+"("+f.Usage+")", f.Doc)
+	}
+	var output string
+	cmd := &cobra.Command{
+		Use:   "query [QUERY]",
+		Short: "List targets, their dependencies and the paths between them",
+		Long:  long,
+		RunE: func(_ *cobra.Command, args []string) error {
+			format, ok := map[string]func(*graph.Node) string{
+				"label":      func(n *graph.Node) string { return n.Label.String() },
+				"label_kind": func(n *graph.Node) string { return query.Kind(n) + " " + n.Label.String() },
+				"location":   func(n *graph.Node) string { return location(n) + ": " + query.Kind(n) + " " + n.Label.String() },
+			}[output]
+			if !ok {
+				return usagef("--output %s: it is label, label_kind or location", output)
+			}
+			return a.query(strings.Join(orAll(args), " "), func(nodes []*graph.Node) error {
+				if a.flags.json {
+					return printNodes(nodes)
+				}
+				lines := make([]string, len(nodes))
+				for i, n := range nodes {
+					lines[i] = format(n)
+				}
+				return printLines(lines...)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&output, "output", "label", "print each target as `FORMAT`: label, label_kind or location")
+	return cmd
+}
+
+func (a *app) graphCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "graph [QUERY]",
+		Short: "Draw the graph in Graphviz's DOT",
+		Long:  "Draw what a query selects, in Graphviz's DOT. Plain labels and patterns come with their dependencies.",
+		RunE: func(_ *cobra.Command, args []string) error {
+			text := strings.Join(orAll(args), " ")
+			if !strings.Contains(text, "(") {
+				text = "deps(" + text + ")"
+			}
+			return a.query(text, func(nodes []*graph.Node) error { return printLines(strings.TrimSpace(query.Dot(nodes))) })
+		},
+	}
+}
+
+func (a *app) query(text string, use func([]*graph.Node) error) error {
+	return a.withSession(func(ctx context.Context, s *session.Session) error {
+		nodes, err := query.Evaluator{Functions: queryFunctions(ctx, s), Load: func(pattern string) ([]*graph.Node, error) {
+			g, err := s.Load([]string{pattern}, graph.Options{Manual: true})
+			if err != nil {
+				return nil, err
+			}
+			return g.Requested, nil
+		}}.Eval(text)
+		if err == nil {
+			err = s.Loader.CheckDefines()
+		}
+		if _, located := errors.AsType[*load.Error](err); located {
+			return err
+		} else if err != nil {
+			return usagef("%w", err)
+		}
+		return use(nodes)
+	})
+}
+
+func location(n *graph.Node) string {
+	if n.IsSource() {
+		return n.Path()
+	}
+	return n.Decl.Stack[0].Pos.String()
+}
+
+type nodeAnswer struct {
+	Label      label.Label     `json:"label"`
+	Kind       string          `json:"kind"`
+	Location   string          `json:"location"`
+	Deps       []label.Label   `json:"deps"`
+	Attributes json.RawMessage `json:"attributes"`
+}
+
+func printNodes(nodes []*graph.Node) error {
+	answers := make([]nodeAnswer, len(nodes))
+	for i, n := range nodes {
+		attrs := starlarkstruct.FromStringDict(starlarkstruct.Default, query.Attributes(n))
+		encoded, err := starlark.Call(&starlark.Thread{}, starjson.Module.Members["encode"], starlark.Tuple{attrs}, nil)
+		if err != nil {
+			return err
+		}
+		answers[i] = nodeAnswer{n.Label, query.Kind(n), location(n), []label.Label{}, json.RawMessage(encoded.(starlark.String))}
+		for _, dep := range n.Deps {
+			answers[i].Deps = append(answers[i].Deps, dep.Label)
+		}
+		slices.SortFunc(answers[i].Deps, label.Compare)
+	}
+	return printJSON(answers)
+}

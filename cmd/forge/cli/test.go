@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"context"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"forge/engine/build"
+	"forge/engine/label"
+	"forge/engine/report"
+	"forge/engine/session"
+)
+
+func (a *app) testCommand() *cobra.Command {
+	var options session.TestOptions
+	var junit string
+	cmd := &cobra.Command{
+		Use:   "test LABEL...",
+		Short: "Run tests",
+		Long:  "Run the tests among the targets, and build the others. A pass is cached until an input changes; a failure never is.",
+		Args:  needsLabels,
+		RunE: func(_ *cobra.Command, args []string) error {
+			var tests []session.TestResult
+			result := &build.Result{}
+			if a.flags.json {
+				a.answer = func(failure error) error { return printJSON(newTestAnswer(tests, result, failure)) }
+			}
+			err := a.withSession(func(ctx context.Context, s *session.Session) (err error) {
+				tests, result, err = s.Test(ctx, args, options)
+				return err
+			})
+			if len(tests) == 0 || errors.Is(err, errInterrupted) {
+				return err
+			}
+			if a.summarizeTests(tests); junit != "" {
+				if failure := writeJUnit(junit, tests); failure != nil {
+					return failure
+				}
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&junit, "junit", "", "write a JUnit XML report to `FILE`")
+	cmd.Flags().BoolVar(&options.Rerun, "rerun", false, "also run the tests whose pass is cached")
+	cmd.Flags().BoolVar(&options.ShowOutput, "show-output", false, "also show what passing tests print")
+	return cmd
+}
+
+// testStatus is how a test ended.
+type testStatus string
+
+const (
+	passed   testStatus = "passed"
+	failed   testStatus = "failed"
+	notBuilt testStatus = "not built"
+	wouldRun testStatus = "would run"
+)
+
+func statusOf(t session.TestResult) testStatus {
+	switch {
+	case t.Done():
+		return passed
+	case t.State == build.Failed:
+		return failed
+	case t.State == build.WouldRun:
+		return wouldRun
+	}
+	return notBuilt
+}
+
+func (a *app) summarizeTests(tests []session.TestResult) {
+	count := map[testStatus]int{}
+	for _, t := range tests {
+		note := ""
+		if t.State == build.Cached {
+			note = " (cached)"
+		} else if !t.Ended.IsZero() {
+			note = fmt.Sprintf(" in %.1fs", t.Ended.Sub(t.Began).Seconds())
+		}
+		count[statusOf(t)]++
+		a.reporter.Printf("%s %s%s", t.Label, statusOf(t), note)
+	}
+	if !a.flags.dryRun {
+		a.reporter.Printf("%s: %d passed, %d failed", report.Count(len(tests), "test"), count[passed], len(tests)-count[passed])
+	}
+}
+
+type testAnswer struct {
+	buildAnswer
+	Tests map[label.Label]testEntry `json:"tests"`
+}
+
+type testEntry struct {
+	Status testStatus `json:"status"`
+	Cached bool       `json:"cached"`
+}
+
+func newTestAnswer(tests []session.TestResult, result *build.Result, failure error) testAnswer {
+	answer := testAnswer{newBuildAnswer(&session.Built{Result: result}, failure), map[label.Label]testEntry{}}
+	for _, t := range tests {
+		answer.Tests[t.Label] = testEntry{statusOf(t), t.State == build.Cached}
+	}
+	return answer
+}
+
+type junitSuite struct {
+	Name     string      `xml:"name,attr"`
+	Tests    int         `xml:"tests,attr"`
+	Failures int         `xml:"failures,attr"`
+	Errors   int         `xml:"errors,attr"`
+	Cases    []junitCase `xml:"testcase"`
+}
+
+type junitCase struct {
+	Class   string      `xml:"classname,attr"`
+	Name    string      `xml:"name,attr"`
+	Seconds string      `xml:"time,attr"`
+	Failure *junitFault `xml:"failure"`
+	Error   *junitFault `xml:"error"`
+	Output  string      `xml:"system-out,omitempty"`
+}
+
+type junitFault struct {
+	Message string `xml:"message,attr"`
+}
+
+func writeJUnit(name string, tests []session.TestResult) error {
+	suite := junitSuite{Name: "forge", Tests: len(tests)}
+	for _, t := range tests {
+		c := junitCase{
+			Class: "//" + t.Label.Package, Name: t.Label.String(),
+			Seconds: fmt.Sprintf("%.3f", t.Ended.Sub(t.Began).Seconds()), Output: report.Printable(t.Log),
+		}
+		if status := statusOf(t); status == failed {
+			c.Failure, suite.Failures = &junitFault{t.Err.Error()}, suite.Failures+1
+		} else if status != passed {
+			c.Error, suite.Errors = &junitFault{string(status)}, suite.Errors+1
+		}
+		suite.Cases = append(suite.Cases, c)
+	}
+	data, err := xml.MarshalIndent(struct {
+		XMLName xml.Name   `xml:"testsuites"`
+		Suite   junitSuite `xml:"testsuite"`
+	}{Suite: suite}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(name), 0o777), os.WriteFile(name, []byte(xml.Header+string(data)+"\n"), 0o666))
+}
