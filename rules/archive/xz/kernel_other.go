@@ -1,0 +1,9 @@
+package xz
+
+import "hash/crc64"
+
+func fastestKernel() kernel { return portableKernel() }
+
+func updateCRC64(crc uint64, p []byte) uint64 {
+	return crc64.Update(crc, crc64.MakeTable(crc64.ECMA), p)
+}
