@@ -1,0 +1,102 @@
+// Command forge-bench times forge beside its peers and prints the results as a Markdown table.
+//
+//	go run ./cmd/forge-bench [flags] [BENCHMARK...]
+//
+// To add a benchmark, write a function like ncclJob in a file of its own and list it in benchmarks.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+)
+
+// benchmark prepares its inputs in a lab, and calls Compare once for each row of the table.
+type benchmark struct {
+	name, about string
+	run         func(l *lab)
+}
+
+var benchmarks = []benchmark{
+	{"nccl", "download, verify, extract and link libnccl2; then the same with nothing to do", ncclJob},
+	{"xz", "the xz reader alone", xzAlone},
+	{"formats", "the NCCL job from a zstd deb, a wheel and a conda package", otherFormats},
+	{"packages", "unpack 200 real packages", manyPackages},
+	{"small-files", "unpack a package of 50,000 small files", smallFiles},
+	{"huge", "unpack a package of 2.5 GB, and one a tenth of that", hugePackage},
+}
+
+type options struct {
+	forge, inputs, chart string
+	runs                 int
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.forge, "forge", "", "time this `binary` (default: build ./cmd/forge)")
+	flag.StringVar(&o.inputs, "inputs", "", "keep prepared inputs in this `folder` (default: forge-bench in the user's cache folder)")
+	flag.StringVar(&o.chart, "chart", "", "also draw the results in this SVG `file`")
+	flag.IntVar(&o.runs, "runs", 0, "time each command this many `times` (default: as each row says)")
+	xzThreads := flag.Int(xzFlag, 0, "instead, decompress standard input with forge's xz reader on this many `threads`")
+	flag.Usage = func() {
+		fmt.Fprintln(os.Stderr, "usage: forge-bench [flags] [BENCHMARK...]\n\nBenchmarks, by default all:")
+		for _, b := range benchmarks {
+			fmt.Fprintf(os.Stderr, "  %-12s %s\n", b.name, b.about)
+		}
+		fmt.Fprintln(os.Stderr, "\nFlags:")
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	if *xzThreads > 0 {
+		err = decompress(ctx, *xzThreads)
+	} else {
+		err = run(ctx, o, flag.Args())
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "forge-bench:", err)
+		os.Exit(1)
+	}
+}
+
+// run goes on after a benchmark has failed, so that a long unattended run yields all that it can.
+func run(ctx context.Context, o options, names []string) error {
+	for _, name := range names {
+		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
+			return fmt.Errorf("no benchmark is named %q; -help lists them", name)
+		}
+	}
+	s, err := newSite(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+
+	var results []result
+	var errs []error
+	for _, b := range benchmarks {
+		if len(names) > 0 && !slices.Contains(names, b.name) || ctx.Err() != nil {
+			continue
+		}
+		l := s.newLab(ctx, b.name)
+		b.run(l)
+		l.close()
+		results = append(results, l.results...)
+		if l.err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", b.name, l.err))
+		}
+	}
+	fmt.Print(table(results))
+	if o.chart != "" {
+		errs = append(errs, os.WriteFile(o.chart, []byte(chart(results)), 0o644))
+	}
+	return errors.Join(errs...)
+}
