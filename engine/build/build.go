@@ -96,12 +96,12 @@ func (b *Builder) Run(ctx context.Context, roots []*step.Step, use func(*Result)
 	var earlier map[store.Key]*Outcome
 	for {
 		result, err := b.dispatch(ctx, roots, repair, earlier)
-		if err == nil && repair.found == nil && use != nil && (b.KeepGoing || !result.failed()) {
+		if err == nil && repair.found == nil && use != nil && (b.KeepGoing || !result.Failed()) {
 			if err = use(result); repair.note(ctx, err, result.manifests(roots)) {
 				err = nil
 			}
 		}
-		if err == nil && result.failed() {
+		if err == nil && result.Failed() {
 			err = ErrFailed
 		}
 		if err != nil || repair.found == nil {
@@ -119,7 +119,8 @@ func (b *Builder) Run(ctx context.Context, roots []*step.Step, use func(*Result)
 	}
 }
 
-func (r *Result) failed() bool {
+// Failed reports whether any step failed.
+func (r *Result) Failed() bool {
 	return slices.ContainsFunc(r.Outcomes, func(o *Outcome) bool { return o.State == Failed })
 }
 

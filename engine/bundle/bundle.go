@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"forge/engine/digest"
@@ -66,6 +67,17 @@ func Write(ctx context.Context, w io.Writer, s *store.Store, t *tree.Tree) error
 		}
 	}
 	return nil
+}
+
+// Is reports whether the named file starts as a bundle of any version does.
+func Is(name string) bool {
+	f, err := os.Open(name)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	start, _ := bufio.NewReader(f).Peek(len(magic))
+	return string(start) == magic
 }
 
 // Verify checks every byte of a bundle, and returns its tree.

@@ -14,15 +14,7 @@ import (
 type source struct{ store *store.Store }
 
 func (s source) Prepare(ctx context.Context, blobs []digest.Blob) error {
-	if err := s.store.Prefetch(ctx, blobs); err != nil {
-		return err
-	}
-	for _, b := range blobs {
-		if _, err := s.store.Path(ctx, b); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.store.Require(ctx, blobs)
 }
 
 func (s source) Open(b digest.Blob) (io.ReadCloser, error) {

@@ -48,6 +48,8 @@ type Traits struct {
 	Kind Kind
 	// Private keeps the result out of shared caches.
 	Private bool
+	// PlansDownloads marks a Probe that forge fetch must evaluate, as Download steps follow from it.
+	PlansDownloads bool
 	// Quiet keeps the log of a success from being shown.
 	Quiet bool
 	// Cost is a rough guess at the running time, by which long chains start first.

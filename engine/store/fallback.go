@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 
 	"forge/engine/digest"
@@ -54,6 +55,17 @@ func (s *Store) Prefetch(ctx context.Context, blobs []digest.Blob) error {
 		}
 	}
 	return nil
+}
+
+// Require makes sure that this machine holds the blobs intact.
+func (s *Store) Require(ctx context.Context, blobs []digest.Blob) error {
+	if err := s.Prefetch(ctx, blobs); err != nil {
+		return err
+	}
+	return each(ctx, runtime.GOMAXPROCS(0), blobs, func(b digest.Blob) error {
+		_, err := s.Path(ctx, b)
+		return err
+	})
 }
 
 func lost(ctx context.Context, b digest.Blob, cause error) error {

@@ -12,6 +12,9 @@ import (
 // BuildFile is the name of the file that makes a folder a package.
 const BuildFile = "BUILD.star"
 
+// ConfigFile, at the root, holds flags for everyone who builds the workspace.
+const ConfigFile = ".forgerc"
+
 // FindRoot returns the nearest folder at or above dir whose BUILD.star begins with workspace(), or else dir.
 func FindRoot(dir string) string {
 	for at := dir; ; at = filepath.Dir(at) {

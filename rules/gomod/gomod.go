@@ -46,7 +46,7 @@ type list struct {
 	Proxy    string
 }
 
-func (list) Traits() step.Traits { return step.Traits{Kind: step.Probe} }
+func (list) Traits() step.Traits { return step.Traits{Kind: step.Probe, PlansDownloads: true} }
 
 func (a list) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	mod, err := readOnly(ctx, x, a.Mod)

@@ -47,6 +47,8 @@ func (a *app) commands() []*cobra.Command {
 		a.verifyCommand(),
 		a.diffCommand(),
 		a.lockCommand(),
+		a.fetchCommand(),
+		a.bundleCommand(),
 		a.shippedCommand(),
 		a.replayCommand(),
 		a.cacheCommand(),

@@ -14,10 +14,8 @@ import (
 
 	"forge/engine/suggest"
 	"forge/engine/text"
+	"forge/engine/workspace"
 )
-
-// configName is the checked-in file at the workspace's root. Like the user's own, it holds flags as a shell takes them.
-const configName = ".forgerc"
 
 // mayBeCheckedIn lists what a workspace may choose for whoever builds it. A flag that is left out can weaken the
 // sandbox, read or write outside the workspace, or steer credentials; so a new flag is refused until it is added here.
@@ -46,7 +44,7 @@ type config struct {
 // overrides the one before, and the command line all of them. The values of a repeatable flag add up in that order.
 func configure(flags *pflag.FlagSet, root string) (config, error) {
 	c := config{fromWorkspace: map[string]bool{}}
-	settings, err := readConfig(flags, filepath.Join(root, configName), true)
+	settings, err := readConfig(flags, filepath.Join(root, workspace.ConfigFile), true)
 	if dir, homeless := os.UserConfigDir(); err == nil && homeless == nil {
 		var own []setting
 		own, err = readConfig(flags, filepath.Join(dir, "forge", "forgerc"), false)
@@ -113,7 +111,7 @@ func readConfig(flags *pflag.FlagSet, file string, inWorkspace bool) ([]setting,
 	}
 	name := file
 	if inWorkspace {
-		name = configName
+		name = workspace.ConfigFile
 	}
 	content, err := text.Decode(name, data)
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 	"forge/engine/remote/reapi"
 	"forge/engine/sandbox"
 	"forge/engine/session"
+	"forge/engine/workspace"
 )
 
 // remoteFlags name the servers and say how to reach them.
@@ -43,7 +44,7 @@ func (f *remoteFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.ca, "remote-ca", "", "also trust the certificate authorities in the PEM `FILE`")
 	set.StringVar(&f.cert, "remote-cert", "", "present the client certificate in the PEM `FILE`")
 	set.StringVar(&f.key, "remote-key", "", "the client certificate's key, as a PEM `FILE`")
-	set.StringArrayVar(&f.trust, "remote-trust", nil, "let a workspace's "+configName+" send your credentials to `SCHEME://HOST[:PORT]`; may be repeated")
+	set.StringArrayVar(&f.trust, "remote-trust", nil, "let a workspace's "+workspace.ConfigFile+" send your credentials to `SCHEME://HOST[:PORT]`; may be repeated")
 	set.DurationVar(&f.timeout, "remote-timeout", 10*time.Second, "give up on a request that makes no progress for this `TIME`")
 }
 
@@ -85,7 +86,7 @@ func (a *app) server(r *session.Remote, flag, address string) reapi.Options {
 	}
 	if a.config.fromWorkspace[flag] && !slices.ContainsFunc(f.trust, func(trusted string) bool { return origin(trusted) == origin(address) }) {
 		r.Scope += fetch.Redact(address) + " "
-		o.LoginHint = "only " + configName + " names this server, so it gets none of your credentials until you pass --remote-trust=" + origin(address)
+		o.LoginHint = "only " + workspace.ConfigFile + " names this server, so it gets none of your credentials until you pass --remote-trust=" + origin(address)
 		return o
 	}
 	o.Headers, o.Netrc, o.Cert, o.Key = f.headers, true, f.cert, f.key

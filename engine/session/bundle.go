@@ -1,0 +1,194 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"forge/engine/build"
+	"forge/engine/bundle"
+	"forge/engine/digest"
+	"forge/engine/graph"
+	"forge/engine/label"
+	"forge/engine/load"
+	"forge/engine/lock"
+	"forge/engine/step"
+	"forge/engine/store"
+	"forge/engine/tree"
+	"forge/engine/workspace"
+)
+
+// The folders of a bundle's tree.
+const (
+	bundledDownloads = "downloads" // holds the tree of each Download step, under its key
+	bundledWorkspace = "workspace" // holds the build files and sources
+)
+
+// Export writes every input of the targets to the bundle called file, and returns its tree. A dry run returns none.
+func (s *Session) Export(ctx context.Context, args []string, file string) (*tree.Tree, error) {
+	g, err := s.Plan(args)
+	if err != nil {
+		return nil, err
+	}
+	sources, err := s.sourcesOf(g)
+	if err != nil {
+		return nil, err
+	}
+	var all *tree.Tree
+	_, err = s.download(ctx, g, sources, func(f *Fetched) (err error) {
+		if all, err = gather(ctx, f, sources); err == nil {
+			err = s.writeBundle(ctx, all, file)
+		}
+		if err != nil {
+			return fmt.Errorf("write bundle %s: %w", file, err)
+		}
+		return nil
+	})
+	return all, err
+}
+
+// sourcesOf returns a step for each folder of the workspace that the graph needs, and then for each file.
+func (s *Session) sourcesOf(g *graph.Graph) ([]*step.Step, error) {
+	var steps []*step.Step
+	files := map[string]bool{lock.FileName: true, workspace.ConfigFile: true, workspace.BuildFile: true}
+	for _, n := range g.Nodes {
+		if n.IsSource() {
+			if n.Tree.Action.(workspace.Source).Folder {
+				steps = append(steps, n.Tree)
+			} else {
+				files[n.Path()] = true
+			}
+		}
+		for _, file := range n.Package.Files {
+			files[file] = true
+			// A loaded file is found through the build file of its package.
+			for dir := path.Dir(file); dir != "."; dir = path.Dir(dir) {
+				files[path.Join(dir, workspace.BuildFile)] = true
+			}
+		}
+	}
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		if stamp, err := s.Workspace.Files.Stat(s.Workspace.Abs(file)); err != nil {
+			return nil, err
+		} else if stamp.Exists() {
+			steps = append(steps, step.New(label.Label{Name: file}, "source", workspace.Source{Workspace: s.Workspace, Path: file}))
+		}
+	}
+	return steps, nil
+}
+
+func gather(ctx context.Context, f *Fetched, sources []*step.Step) (*tree.Tree, error) {
+	b := tree.NewBuilder()
+	for key, t := range f.Trees {
+		at := bundledDownloads + "/" + key.String()
+		if err := errors.Join(b.Put(tree.NewDir(at)), b.Graft(at, t)); err != nil {
+			return nil, err
+		}
+	}
+	for _, s := range sources {
+		t, err := f.Result.Tree(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		source := s.Action.(workspace.Source)
+		at := path.Join(bundledWorkspace, source.Path)
+		if source.Folder {
+			err = errors.Join(b.Put(tree.NewDir(at)), b.Graft(at, t))
+		} else {
+			err = putThroughLinks(b, at, t.Entries()[0])
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return b.Tree(), nil
+}
+
+// putThroughLinks stores a file where its path leads, since a source folder may hold that path as a link.
+func putThroughLinks(b *tree.Builder, at string, file tree.Entry) (err error) {
+	file.Path, err = tree.Follow(at, func(p string) (string, bool) {
+		e, _ := b.Lookup(p)
+		return e.Target, e.Kind == tree.Symlink
+	})
+	if err != nil {
+		return err
+	}
+	return b.Put(file)
+}
+
+func (s *Session) writeBundle(ctx context.Context, t *tree.Tree, file string) error {
+	if info, err := os.Stat(file); err == nil && (!info.Mode().IsRegular() || info.Size() > 0 && !bundle.Is(file)) {
+		return errors.New("something other than a bundle has that name")
+	}
+	pending, err := renameio.NewPendingFile(file, renameio.WithTempDir(filepath.Dir(file)), renameio.WithPermissions(0o666))
+	if err != nil {
+		return err
+	}
+	defer pending.Cleanup() //nolint:errcheck // it only fails once the file is in place, or gone
+	if err := bundle.Write(ctx, pending, s.services.Store, t); err != nil {
+		return err
+	}
+	return pending.CloseAtomicallyReplace()
+}
+
+// Import puts a bundle's downloads in the cache, and its build files and sources in dir, unless that is "". It returns
+// the bundle's tree. A dry run only checks the bundle.
+func (s *Session) Import(ctx context.Context, file, dir string) (*tree.Tree, error) {
+	if dir != "" {
+		if inside, err := os.ReadDir(dir); len(inside) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, &load.Error{Err: fmt.Errorf("--workspace %s: name a folder that is new or empty", dir)}
+		}
+	}
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var t *tree.Tree
+	if s.DryRun {
+		t, err = bundle.Verify(ctx, f)
+	} else {
+		t, err = s.importBundle(ctx, f, dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("bundle %s: %w", file, err)
+	}
+	return t, nil
+}
+
+func (s *Session) importBundle(ctx context.Context, f *os.File, dir string) (*tree.Tree, error) {
+	services, err := s.Services(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all, err := bundle.Import(ctx, f, services.Store)
+	if err != nil {
+		return nil, err
+	}
+	for _, folder := range all.Children(bundledDownloads) {
+		key, err := digest.Parse(path.Base(folder.Path))
+		if err != nil {
+			return nil, err
+		}
+		t := all.Sub(folder.Path)
+		if err := services.Store.SaveRecord(build.ImportedKey(store.Key(key)), store.Record{Tree: t.Blob()}, t); err != nil {
+			return nil, err
+		}
+	}
+	if dir == "" {
+		return all, nil
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, err
+	}
+	return all, services.Store.Export(ctx, all.Sub(bundledWorkspace), dir, time.Now())
+}

@@ -1,0 +1,90 @@
+package session
+
+import (
+	"context"
+
+	"forge/engine/build"
+	"forge/engine/digest"
+	"forge/engine/graph"
+	"forge/engine/step"
+	"forge/engine/store"
+	"forge/engine/tree"
+)
+
+// Fetched is every download of a request.
+type Fetched struct {
+	Result *build.Result
+	// Trees holds what each Download step gave, by the key that it has on any machine.
+	Trees map[store.Key]*tree.Tree
+}
+
+// Size returns the number of distinct files, and their bytes.
+func (f *Fetched) Size() (files int, bytes int64) {
+	seen := map[digest.Blob]bool{}
+	for _, t := range f.Trees {
+		for _, b := range t.Contents() {
+			if !seen[b] {
+				seen[b], files, bytes = true, files+1, bytes+b.Size
+			}
+		}
+	}
+	return files, bytes
+}
+
+// Download puts all that the targets and their tests would download on this machine, and builds nothing.
+func (s *Session) Download(ctx context.Context, args []string) (*Fetched, error) {
+	g, err := s.Plan(args)
+	if err != nil {
+		return nil, err
+	}
+	return s.download(ctx, g, nil, nil)
+}
+
+// download also runs the steps in more, and then calls use, which may be nil.
+func (s *Session) download(ctx context.Context, g *graph.Graph, more []*step.Step, use func(*Fetched) error) (*Fetched, error) {
+	f := new(Fetched)
+	var err error
+	f.Result, err = s.Run(ctx, append(downloadsOf(g), more...), func(result *build.Result) error {
+		f.Result, f.Trees = result, map[store.Key]*tree.Tree{}
+		var contents []digest.Blob
+		for _, o := range result.Outcomes {
+			if o.Step.Kind == step.Download && o.Done() {
+				t, err := result.Tree(ctx, o.Step)
+				if err != nil {
+					return err
+				}
+				f.Trees[o.Portable], contents = t, append(contents, t.Contents()...)
+			}
+		}
+		if s.DryRun {
+			return nil
+		}
+		// A cached step does not promise that its files are here, or sound.
+		if err := s.services.Store.Require(ctx, contents); err != nil || use == nil || result.Failed() {
+			return err
+		}
+		return use(f)
+	})
+	return f, err
+}
+
+// downloadsOf returns the steps of a graph that download, or that plan downloads.
+func downloadsOf(g *graph.Graph) (found []*step.Step) {
+	seen := map[*step.Step]bool{}
+	var visit func([]*step.Step)
+	visit = func(steps []*step.Step) {
+		for _, s := range steps {
+			if seen[s] {
+				continue
+			}
+			if seen[s] = true; s.Kind == step.Download || s.PlansDownloads {
+				found = append(found, s)
+			}
+			visit(s.Inputs)
+		}
+	}
+	for _, n := range g.Nodes {
+		visit(n.Steps)
+	}
+	return found
+}
