@@ -12,7 +12,9 @@ import (
 	"forge/rules/nccl"
 	"forge/rules/ncclconfig"
 	"forge/rules/ncclsource"
+	"forge/rules/oci"
 	"forge/rules/pack"
+	"forge/rules/sbom"
 	"forge/rules/shell"
 )
 
@@ -30,5 +32,7 @@ func All() []rule.Set {
 		apt.Rules(),
 		image.Rules(),
 		ncclsource.Rules(),
+		oci.Rules(),
+		sbom.Rules(),
 	}
 }

@@ -50,6 +50,7 @@ func (a *app) commands() []*cobra.Command {
 		a.fetchCommand(),
 		a.bundleCommand(),
 		a.shippedCommand(),
+		a.pushCommand(),
 		a.replayCommand(),
 		a.cacheCommand(),
 		a.cleanCommand(),

@@ -110,12 +110,15 @@ func (w *arWriter) add(name string, r io.Reader) {
 	}
 }
 
+// StubPrefix begins the name of each package that Stub makes.
+const StubPrefix = "forge-provided-"
+
 // Stub makes an empty package that tells dpkg of one which another target supplies.
 type Stub struct{ Name, Version string }
 
 // Run implements step.Action.
 func (a Stub) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
-	name, provides := "forge-provided-"+a.Name, a.Name
+	name, provides := StubPrefix+a.Name, a.Name
 	if a.Version != "" {
 		provides += " (= " + a.Version + ")"
 	}

@@ -1,0 +1,251 @@
+package oci
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"golang.org/x/sync/errgroup"
+
+	"forge/engine/digest"
+	"forge/engine/fetch"
+	"forge/engine/lock"
+	"forge/engine/rule"
+	"forge/engine/step"
+	"forge/engine/tree"
+)
+
+// parallelBlobs is how many layers Docker pulls at once.
+const parallelBlobs = 3
+
+type pullAttrs struct {
+	Image string `attr:"image,required" doc:"The image, as registry/name@sha256:digest. For registry/name:tag, the digest comes from forge.lock."`
+	Arch  string `attr:"arch" doc:"Debian's name for the processor, which picks the image of a multi-platform index."`
+}
+
+func ociPull(c *rule.Context, a pullAttrs) (rule.Result, error) {
+	ref, err := parseReference(a.Image)
+	if err != nil {
+		return rule.Result{}, fmt.Errorf("image: %w", err)
+	}
+	if _, err := platformOf(a.Arch); err != nil {
+		return rule.Result{}, err
+	}
+	sum := ref.Identifier()
+	if _, pinned := ref.(name.Digest); !pinned {
+		entry, err := c.Pin(tagPin{Tag: ref.Name()})
+		if err != nil {
+			return rule.Result{}, err
+		}
+		sum = entry.Get(digestField)
+	}
+	action := pull{Repository: ref.Context().Name(), Arch: a.Arch}
+	if action.Digest, err = digest.Parse(sum); err != nil {
+		return rule.Result{}, fmt.Errorf("image: %w", err)
+	}
+	return rule.Result{Tree: c.Step("pull", action), Providers: []rule.Provider{Platform{a.Arch}}}, nil
+}
+
+func parseReference(text string, options ...name.Option) (name.Reference, error) {
+	text = strings.TrimPrefix(strings.TrimSpace(text), "docker://")
+	ref, err := name.ParseReference(text, options...)
+	if err != nil {
+		// The text is not repeated whole, since people do put a password in it.
+		return nil, fmt.Errorf("%q is not of the form registry/name:tag or registry/name@sha256:digest, in lower case and without a scheme or password", hideLogin(text))
+	}
+	return ref, nil
+}
+
+func hideLogin(text string) string {
+	host, rest, found := strings.Cut(text, "/")
+	if !found || strings.HasPrefix(rest, "/") {
+		return fetch.Redact(text)
+	}
+	return fetch.Redact(host) + "/" + rest
+}
+
+// access says how to reach a registry: with the logins that docker login or podman login saved.
+func access(ctx context.Context) []remote.Option {
+	return []remote.Option{remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("forge")}
+}
+
+// pull downloads one image.
+type pull struct {
+	Repository string `key:"-"`
+	Digest     digest.Digest
+	Arch       string
+}
+
+func (pull) Traits() step.Traits { return step.Traits{Kind: step.Download, Cost: 5 * time.Second} }
+
+func (a pull) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+	address := a.Repository + "@" + a.Digest.String()
+	t, err := a.download(ctx, x, address)
+	if err == nil {
+		_, err = readImage(ctx, x.Store, t, a.Arch) // a single image may be for any processor
+	}
+	if err != nil {
+		return nil, fmt.Errorf("pull %s: %w", address, err)
+	}
+	return t, nil
+}
+
+func (a pull) download(ctx context.Context, x *step.Exec, address string) (*tree.Tree, error) {
+	if x.Fetcher.Offline() {
+		return nil, fetch.ErrOffline
+	}
+	ref, err := name.NewDigest(address)
+	if err != nil {
+		return nil, err
+	}
+	platform, err := platformOf(a.Arch)
+	if err != nil {
+		return nil, err
+	}
+	img, err := remote.Image(ref, append(access(ctx), remote.WithPlatform(platform))...)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := img.RawManifest()
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := img.Manifest()
+	if err != nil {
+		return nil, err
+	}
+	mediaType, err := img.MediaType()
+	if err != nil {
+		return nil, err
+	}
+	parts := append(slices.Clone(manifest.Layers), manifest.Config)
+	blobs := make([]digest.Blob, len(parts))
+	var group errgroup.Group
+	group.SetLimit(parallelBlobs)
+	for i, part := range parts {
+		group.Go(func() (err error) {
+			blobs[i], err = pullBlob(x, img, part)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	w := &layoutWriter{files: x.Store}
+	for i, part := range parts {
+		w.add(part.MediaType, blobs[i])
+	}
+	return w.finish(w.add(mediaType, w.put(raw)))
+}
+
+func pullBlob(x *step.Exec, img v1.Image, d v1.Descriptor) (digest.Blob, error) {
+	sum, err := digest.Parse(d.Digest.String())
+	if err != nil {
+		return digest.Blob{}, err
+	}
+	if blob, ok := x.Store.Find(sum); ok {
+		return blob, nil
+	}
+	source, err := img.LayerByDigest(d.Digest)
+	if err != nil {
+		return digest.Blob{}, err
+	}
+	body, err := source.Compressed() // fails at its end unless the digest matches
+	if err != nil {
+		return digest.Blob{}, err
+	}
+	defer body.Close()
+	return x.Store.Put(io.LimitReader(body, d.Size+1))
+}
+
+const digestField = "digest"
+
+// tagPin asks which image a tag names.
+type tagPin struct{ Tag string }
+
+func (p tagPin) Key() lock.Key { return lock.Key{Kind: "image", Name: p.Tag} }
+
+func (tagPin) Fits(entry lock.Entry) bool {
+	_, err := digest.Parse(entry.Get(digestField))
+	return err == nil
+}
+
+// Holds takes the image's name in full or by its last part, with or without the tag.
+func (p tagPin) Holds(_ lock.Entry, text string) bool {
+	repository := p.Tag[:strings.LastIndexByte(p.Tag, ':')]
+	ref, err := parseReference(text)
+	return text == "*" || text == path.Base(repository) || text == repository || err == nil && ref.Name() == p.Tag
+}
+
+func (p tagPin) Resolve(ctx context.Context, x *step.Exec, old lock.Entry, _ []string) (lock.Entry, error) {
+	if x.Fetcher.Offline() {
+		return nil, fmt.Errorf("look up %s: %w", p.Tag, fetch.ErrOffline)
+	}
+	ref, err := parseReference(p.Tag)
+	if err != nil {
+		return nil, err
+	}
+	found, err := remote.Get(ref, access(ctx)...)
+	if err != nil {
+		return nil, fmt.Errorf("look up %s: %w", p.Tag, err)
+	}
+	if was := old.Get(digestField); was == "" {
+		fmt.Fprintf(x.Log, "trusted the registry that the tag names %s\n", found.Digest)
+	} else if was != found.Digest.String() {
+		fmt.Fprintf(x.Log, "%s -> %s\n", was, found.Digest)
+	}
+	return lock.Entry{{digestField, found.Digest.String()}}, nil
+}
+
+// Destination is where Push puts an image.
+type Destination struct{ ref name.Reference }
+
+func (d Destination) String() string { return d.ref.Name() }
+
+// ParseDestination reads registry/name:tag. The registry must be spelt out, so
+// that a slip does not publish an image on Docker Hub. plainHTTP allows a
+// registry without TLS.
+func ParseDestination(text string, plainHTTP bool) (Destination, error) {
+	options := []name.Option{name.WithDefaultRegistry("")}
+	if plainHTTP {
+		options = append(options, name.Insecure)
+	}
+	ref, err := parseReference(text, options...)
+	if err == nil && ref.Context().RegistryStr() == "" {
+		err = fmt.Errorf("%q names no registry; write registry/name:tag, as in docker.io/you/image:1", text)
+	}
+	return Destination{ref}, err
+}
+
+// Push uploads the image of the layout in dir, less the layers that the
+// registry has already, and returns its address by digest.
+func (d Destination) Push(ctx context.Context, dir string) (string, error) {
+	list, err := layout.ImageIndexFromPath(dir)
+	if err != nil {
+		return "", fmt.Errorf("not an OCI layout: %w", err)
+	}
+	top, err := list.IndexManifest()
+	if err != nil {
+		return "", err
+	}
+	if len(top.Manifests) != 1 {
+		return "", fmt.Errorf("the layout has %d images, not one", len(top.Manifests))
+	}
+	img, err := list.Image(top.Manifests[0].Digest)
+	if err != nil {
+		return "", err
+	}
+	if err := remote.Write(d.ref, img, access(ctx)...); err != nil {
+		return "", err
+	}
+	return d.ref.Context().Digest(top.Manifests[0].Digest.String()).Name(), nil
+}
