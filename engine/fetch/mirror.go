@@ -126,3 +126,7 @@ func (c *Client) mirrorSources(name, path string) ([]*source, error) {
 func mirrorVariable(name string) string {
 	return "FORGE_MIRROR_" + strings.NewReplacer("-", "_", ".", "_").Replace(strings.ToUpper(name))
 }
+
+// AptMirror returns the address of Debian's main archive in the machine's apt
+// sources, or "" if it has none.
+func (c *Client) AptMirror() string { return c.aptBase() }
