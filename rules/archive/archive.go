@@ -17,6 +17,7 @@ import (
 
 	"forge/engine/report"
 	"forge/engine/step"
+	"forge/rules/archive/xz"
 )
 
 // A File is an archive, or a member of one that can be read at any offset.
@@ -40,10 +41,7 @@ func (f File) head(n int) ([]byte, error) {
 }
 
 // Slots lends a reader more cores than the one that its caller runs on.
-type Slots interface {
-	TryAcquire() bool
-	Release()
-}
+type Slots = xz.Slots
 
 // Options tune the reading of one archive. The zero value uses one core and
 // the default limits.

@@ -12,8 +12,9 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
 	"github.com/ulikunitz/xz/lzma"
+
+	"forge/rules/archive/xz"
 )
 
 // A codec is a kind of compression, named by its file suffix.
@@ -91,11 +92,11 @@ func codecByName(f File) (codec, error) {
 
 func (c codec) open(ctx context.Context, f File, slots Slots) (io.ReadCloser, error) {
 	if c == xzCodec {
-		r, err := xz.NewReader(bufio.NewReader(cancellable{ctx, f.reader()}))
+		r, err := xz.NewReader(ctx, f.Data, f.Size, slots)
 		if err != nil {
 			return nil, err
 		}
-		return io.NopCloser(r), nil
+		return r, nil
 	}
 	r, err := c.stream(bufio.NewReaderSize(cancellable{ctx, f.reader()}, int(min(f.Size, readBuffer))))
 	if err != nil || c == plain {
