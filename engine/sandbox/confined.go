@@ -65,6 +65,10 @@ func newConfinedSite(s *setup) (*confinedSite, error) {
 	if c.points.scratch, err = openHost(c.host, s.Scratch, unix.O_PATH); err != nil {
 		return nil, err
 	}
+	if s.Machine { // its commands belong together, so one may leave things for the next
+		c.traces = &traces{}
+		return c, nil
+	}
 	c.traces, err = watchTraces(c.host, s.Scratch)
 	return c, err
 }

@@ -62,6 +62,9 @@ func mountMachine(s *setup) (*os.File, error) {
 	if err := mount("tmpfs", dir, "mode=755,size=90%,nr_inodes=0"); err != nil {
 		return nil, err
 	}
+	if err := mount("tmpfs", filepath.Join(s.Scratch, "tmp"), "mode=1777,size=90%"); err != nil {
+		return nil, err
+	}
 	s.Root.Writable = dir + "/root"
 	if err := os.Mkdir(s.Root.Writable, 0o755); err != nil {
 		return nil, err

@@ -92,8 +92,7 @@ func (w *worker) serve() {
 		for _, fd := range w.conn.received {
 			unix.Close(fd)
 		}
-		// A machine's commands belong together, so one may leave traces for the next.
-		if w.site.leave() != nil && !s.Machine {
+		if w.site.leave() != nil {
 			return
 		}
 	}
