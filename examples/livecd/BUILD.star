@@ -1,5 +1,9 @@
+load(":debian.star", "c_program", "debian_keys")
+load(":gpu.star", "gpu_images")
+
 V = read_env("VERSIONS")
 
+# NCCL: the package, its libraries, and the links that the loader needs.
 nccl_deb(
     name = "deb",
     repo = "mirror://debian/pool/contrib/n/nvidia-nccl",
@@ -8,42 +12,48 @@ nccl_deb(
     version = V["NCCL_VERSION"],
 )
 
-extract_libs(
-    name = "libs",
-    src = ":deb",
-)
+extract_libs(name = "libs", src = ":deb")
 
-symlink_soname(
-    name = "nccl",
-    src = ":libs",
-)
+symlink_soname(name = "nccl", src = ":libs")
 
-http_file(
-    name = "keyring_deb",
-    sha256 = V["KEYRING_SHA256"],
-    snapshot = V["NCCL_SNAPSHOT"],
-    urls = ["mirror://debian/pool/main/d/debian-archive-keyring/debian-archive-keyring_%s_all.deb" % V["KEYRING_VERSION"]],
-)
-unpack(name = "keys", src = ":keyring_deb", include = ["usr/share/keyrings/debian-archive-keyring.pgp"])
-apt_repo(name = "debian", url = "mirror://debian", suite = "trixie", keyring = ":keys")
+nccl_config(name = "conf", settings = {"NCCL_DEBUG": "WARN"})
+
+# Debian, as forge.lock pins it.
+debian_keys(name = "keys", versions = V)
+
+apt_repo(name = "debian", keyring = ":keys", suite = "trixie", url = "mirror://debian")
+
 image_tools(name = "tools", repos = [":debian"])
 
-apt_packages(name = "packages", repos = [":debian"], provided = ["libnccl2"],
-             packages = ["apt", "libstdc++6", "linux-image-amd64", "live-boot", "login", "pciutils", "systemd-sysv"])
+SYSTEM = ["apt", "libstdc++6", "linux-image-amd64", "live-boot", "login", "pciutils", "systemd-sysv"]
+
+apt_packages(name = "packages", packages = SYSTEM, provided = ["libnccl2"], repos = [":debian"])
+
 rootfs(name = "base", packages = ":packages")
-rootfs(name = "rootfs", base = ":base", overlays = {":nccl": "/usr", "overlay": "/"})
-live_iso(name = "iso", root = ":rootfs", tools = ":tools", cmdline = "console=ttyS0,115200 console=tty0")
 
-apt_packages(name = "compiler_packages", repos = [":debian"], packages = ["libc6-dev", "tcc"])
-rootfs(name = "compiler", packages = ":compiler_packages")
-genrule(name = "probe", srcs = ["nccl-version.c"], outs = ["nccl-version"], root = ":compiler", cmd = "tcc -o $@ $<")
-boot_test(name = "boot_test", iso = ":iso", firmware = ["bios", "uefi"], data = [":probe"],
-          cmd = "./nccl-version", expect = "22203")
+# Each overlay is a layer of its own, so a new NCCL or setting installs no package again.
+rootfs(name = "rootfs", base = ":base", overlays = {":nccl": "/usr", ":conf": "/", "overlay": "/"})
 
-# The same three rules in one call, from NVIDIA's repository for Debian 12.
-nccl(
-    name = "nccl_nvidia",
-    cuda = V["NVIDIA_CUDA_VERSION"],
-    tags = ["manual"],
-    version = V["NVIDIA_NCCL_VERSION"],
+nccl_check(name = "check", root = ":rootfs")
+
+CMDLINE = "console=ttyS0,115200 console=tty0"
+
+live_iso(name = "iso", checks = [":check"], cmdline = CMDLINE, root = ":rootfs", tools = ":tools")
+
+oci_image(name = "oci", checks = [":check"], cmd = ["/bin/bash"], root = ":rootfs")
+
+sbom(name = "sbom", root = ":rootfs")
+
+c_program(name = "nccl_version", src = "nccl_version.c", repos = [":debian"])
+
+boot_test(
+    name = "boot_test",
+    cmd = "./nccl_version",
+    data = [":nccl_version"],
+    expect = "22203",
+    firmware = ["bios", "uefi"],
+    iso = ":iso",
 )
+
+# :iso_gpu, :iso_nvidia and :nccl_nvidia, which are only built when named.
+gpu_images(cmdline = CMDLINE, system = SYSTEM, versions = V)
