@@ -28,6 +28,7 @@ var benchmarks = []benchmark{
 	{"formats", "the NCCL job from a zstd deb, a wheel and a conda package", otherFormats},
 	{"packages", "unpack 200 real packages", manyPackages},
 	{"small-files", "unpack a package of 50,000 small files", smallFiles},
+	{"lock", "forge lock against Debian 13 main", lockDebian},
 	{"huge", "unpack a package of 2.5 GB, and one a tenth of that", hugePackage},
 }
 

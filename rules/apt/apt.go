@@ -67,12 +67,9 @@ type Package struct {
 	Size     int64
 	Download *step.Step
 
-	Requested bool
 	Essential bool
 	// Bootstrap is set on essential packages and on all that they depend on.
 	Bootstrap bool
-	// NeededBy is the package that brought it in, unless it is requested or essential.
-	NeededBy string
 }
 
 // Provided is a package that another target supplies, with a version that meets
@@ -132,7 +129,7 @@ func declare(c *rule.Context, name string, req Request) (Packages, error) {
 			Name: choice.Name, Version: choice.Version, Arch: choice.Arch,
 			Repo: choice.Origin.Name, Distro: choice.Origin.Distro, Release: choice.Origin.Release,
 			URL: fetch.Redact(address), File: path.Base(choice.Filename), SHA256: blob.Digest, Size: blob.Size,
-			Requested: choice.Requested, Essential: choice.Essential, Bootstrap: choice.Bootstrap, NeededBy: choice.NeededBy,
+			Essential: choice.Essential, Bootstrap: choice.Bootstrap,
 		}
 		pkg.Source, pkg.SourceVersion = choice.SourcePackage()
 		pkg.Download = c.Step("download "+pkg.Name,
@@ -191,19 +188,4 @@ func parseAll(texts []string, arch string, allowed func(index.Clause) bool) ([]i
 	}
 	slices.SortFunc(clauses, func(a, b index.Clause) int { return strings.Compare(a.String(), b.String()) })
 	return slices.CompactFunc(clauses, slices.Equal), nil
-}
-
-// Why returns the chain of packages that brought name in, from a requested or
-// essential one down to name itself, or nil if name is not in the set.
-func (s Packages) Why(name string) []Package {
-	var chain []Package
-	for range s.List { // bounded, since an edited lock could hold a cycle
-		i := slices.IndexFunc(s.List, func(p Package) bool { return p.Name == name })
-		if i < 0 {
-			break
-		}
-		chain, name = append(chain, s.List[i]), s.List[i].NeededBy
-	}
-	slices.Reverse(chain)
-	return chain
 }

@@ -31,12 +31,15 @@ func (a *app) queryCommand() *cobra.Command {
 	for _, f := range queryFunctions(context.Background(), nil) {
 		long += fmt.Sprintf("\n    %-30s %s", f.Name+"("+f.Usage+")", f.Doc)
 	}
-	var output string
+	var output, why string
 	cmd := &cobra.Command{
 		Use:   "query [QUERY]",
 		Short: "List targets, their dependencies and the paths between them",
 		Long:  long,
 		RunE: func(_ *cobra.Command, args []string) error {
+			if why != "" {
+				return a.why(why, orAll(args))
+			}
 			format, ok := map[string]func(*graph.Node) string{
 				"label":      func(n *graph.Node) string { return n.Label.String() },
 				"label_kind": func(n *graph.Node) string { return query.Kind(n) + " " + n.Label.String() },
@@ -58,6 +61,7 @@ func (a *app) queryCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&output, "output", "label", "print each target as `FORMAT`: label, label_kind or location")
+	cmd.Flags().StringVar(&why, "why", "", "instead, show what brings the Debian `PACKAGE` into the targets")
 	return cmd
 }
 

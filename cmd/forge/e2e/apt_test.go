@@ -133,6 +133,26 @@ func TestAptLockMovesAsLittleAsItCan(t *testing.T) {
 	w.fails(2, []string{"--update nothing"}, "lock", "--update", "nothing")
 }
 
+func TestQuerySaysWhyAPackageIsThere(t *testing.T) {
+	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages(`
+		app 1; Depends: mid
+		mid 1; Depends: lib
+		lib 3; Provides: virtual
+		other 1; Depends: mid, deep
+		deep 1; Depends: virtual
+		base 1; Essential: yes`)}, wants(`["app", "other"]`)+"\ntar(name = 'tar', srcs = [':set'])")
+	w.ok("lock")
+	for name, want := range map[string]string{
+		"lib":  "//:set: app (requested) -> mid -> lib 3\n  also needed by deep\n",
+		"base": "//:set: base 1 (essential)\n",
+	} {
+		if got := w.ok("query", "--why", name, ":tar").stdout; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	w.fails(1, []string{"vim is in no set"}, "query", "--why", "vim")
+}
+
 func TestAptLockThatLostALineIsStale(t *testing.T) {
 	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages("app 1; Depends: lib\nlib 1")}, wants(`["app"]`))
 	w.ok("lock")
