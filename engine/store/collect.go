@@ -100,11 +100,13 @@ func (d Dir) passUseOn(items []*item, keysInUse func([]byte) []Key) {
 	for _, it := range items {
 		byPath[it.path] = it
 	}
-	pass := func(from *item, kind Kind, name digest.Digest) {
-		if to := byPath[d.sharded(kind, name)]; to != nil && from.used.After(to.used) {
+	passTo := func(from *item, path string) {
+		if to := byPath[path]; to != nil && from.used.After(to.used) {
 			to.used = from.used
 		}
 	}
+	pass := func(from *item, kind Kind, name digest.Digest) { passTo(from, d.sharded(kind, name)) }
+	packs := d.packSet()
 	var records []*item
 	for _, it := range items {
 		switch it.kind {
@@ -132,7 +134,11 @@ func (d Dir) passUseOn(items []*item, keysInUse func([]byte) []Key) {
 		for _, manifest := range filed.manifests {
 			if t, err := tree.Decode(manifest); err == nil {
 				for _, e := range t.Files() {
-					pass(it, Blobs, e.Content.Digest)
+					if path := d.sharded(Blobs, e.Content.Digest); byPath[path] != nil {
+						passTo(it, path)
+					} else if p, _ := packs.locate(e.Content); p != nil {
+						passTo(it, p.path)
+					}
 				}
 			}
 		}

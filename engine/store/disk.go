@@ -95,6 +95,14 @@ func DiskMode(e tree.Entry) tree.Mode {
 }
 
 func (s *Store) copyOut(ctx context.Context, b digest.Blob, path string, mode tree.Mode) error {
+	if data, ok := s.packs.read(b, s.packs.known); ok {
+		to, err := create(path, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = to.Write(data)
+		return errors.Join(err, unix.Fchmod(int(to.Fd()), uint32(mode)), to.Close())
+	}
 	from, err := s.Open(ctx, b)
 	if err != nil {
 		return err

@@ -78,8 +78,24 @@ func (s *Store) Has(b digest.Blob) bool {
 	if _, ok := s.inlined(b.Digest); ok {
 		return true
 	}
+	if s.hasFile(b) {
+		return true
+	}
+	p, _ := s.packs.locate(b)
+	return p != nil
+}
+
+func (s *Store) hasFile(b digest.Blob) bool {
 	var st unix.Stat_t
 	return unix.Stat(s.blobPath(b.Digest), &st) == nil && st.Size == b.Size
+}
+
+// embedded returns b if it lies inside a record or a pack.
+func (s *Store) embedded(b digest.Blob) ([]byte, bool) {
+	if data, ok := s.inlined(b.Digest); ok {
+		return data, true
+	}
+	return s.packs.read(b, s.packs.locate)
 }
 
 // Find returns the blob with the given digest if this machine holds it intact.
@@ -96,13 +112,13 @@ func (s *Store) Find(d digest.Digest) (digest.Blob, bool) {
 // hard-link it into a place that something could write to.
 func (s *Store) Path(ctx context.Context, b digest.Blob) (string, error) {
 	path := s.blobPath(b.Digest)
-	if s.isSound(b.Digest) && !s.Has(b) {
+	if s.isSound(b.Digest) && !s.hasFile(b) {
 		s.setSound(b.Digest, false)
 	}
 	if s.check(b) {
 		return path, nil
 	}
-	if data, ok := s.inlined(b.Digest); ok {
+	if data, ok := s.embedded(b); ok {
 		_, err := s.PutBytes(data)
 		return path, err
 	}
@@ -135,6 +151,9 @@ func (s *Store) ReadAll(ctx context.Context, b digest.Blob) ([]byte, error) {
 		return data, nil
 	}
 	s.setSound(b.Digest, false)
+	if data, ok := s.embedded(b); ok {
+		return data, nil
+	}
 	path, err := s.Path(ctx, b)
 	if err != nil {
 		return nil, err

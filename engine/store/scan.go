@@ -21,10 +21,11 @@ const (
 	Records Kind = "steps"
 	Folders Kind = "folders"
 	Blobs   Kind = "blobs"
+	Packs   Kind = "packs"
 )
 
 // Kinds lists every Kind.
-func Kinds() []Kind { return []Kind{States, Records, Folders, Blobs} }
+func Kinds() []Kind { return []Kind{States, Records, Folders, Blobs, Packs} }
 
 // Usage counts things and the disk space that they take.
 type Usage struct {
@@ -93,7 +94,7 @@ func folderSize(dir string) (size int64) {
 // Usage returns what the cache holds.
 func (d Dir) Usage() (map[Kind]Usage, error) {
 	items, err := d.scan()
-	usage := map[Kind]Usage{States: {}, Records: {}, Folders: {}, Blobs: {}}
+	usage := map[Kind]Usage{States: {}, Records: {}, Folders: {}, Blobs: {}, Packs: {}}
 	for _, it := range items {
 		u := usage[it.kind]
 		u.add(it)

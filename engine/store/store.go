@@ -3,6 +3,7 @@
 // Layout, under <cache>/v1:
 //
 //	blobs/ab/<digest>   file contents, downloads and large tree manifests, byte for byte
+//	packs/<digest>      the small files of one archive; see pack.go
 //	steps/ab/<key>      one record a step
 //	state/<name>        what a workspace remembers between builds
 //	folders/<name>/     unpacked trees and compiler caches
@@ -50,6 +51,7 @@ type Store struct {
 	temps   atomic.Uint64
 	written atomic.Int64 // bytes of disk that this session added
 
+	packs    *packSet
 	checking singleflight.Group
 	mu       sync.RWMutex
 	sound    map[digest.Digest]struct{}   // blobs that this process wrote or hashed
@@ -66,7 +68,7 @@ func Open(ctx context.Context, dir Dir) (*Store, error) {
 	s := &Store{
 		Dir: dir, sound: map[digest.Digest]struct{}{}, inline: map[digest.Digest][]byte{},
 		trees: map[digest.Digest]*tree.Tree{}, unpacked: map[string]struct{}{},
-		fetching: map[digest.Digest]*fetching{},
+		fetching: map[digest.Digest]*fetching{}, packs: dir.packSet(),
 	}
 	if err := s.begin(ctx); err != nil {
 		return nil, fmt.Errorf("open the cache (choose another with --cache-dir): %w", err)
@@ -112,6 +114,7 @@ func (s *Store) begin(ctx context.Context) error {
 
 // Close ends the session and deletes its unfinished work.
 func (s *Store) Close() error {
+	s.packs.close()
 	return errors.Join(sandbox.RemoveAll(s.session.Name()), s.session.Close())
 }
 

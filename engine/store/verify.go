@@ -30,13 +30,17 @@ func (s *Store) Verify(ctx context.Context, dryRun bool) (Verified, error) {
 	}
 	var mu sync.Mutex
 	damaged := map[string]bool{}
-	for _, kind := range []Kind{Blobs, Records, States} {
+	for _, kind := range []Kind{Blobs, Packs, Records, States} {
 		ofKind := slices.DeleteFunc(slices.Clone(items), func(it *item) bool { return it.kind != kind })
 		err := each(ctx, runtime.GOMAXPROCS(0), ofKind, func(it *item) error {
 			sound := s.isIntact(it, func(b digest.Blob) bool {
 				mu.Lock()
 				defer mu.Unlock()
-				return !damaged[s.blobPath(b.Digest)] && s.Has(b)
+				if !damaged[s.blobPath(b.Digest)] && s.hasFile(b) {
+					return true
+				}
+				p, _ := s.packs.locate(b)
+				return p != nil && !damaged[p.path]
 			})
 			mu.Lock()
 			defer mu.Unlock()
@@ -61,6 +65,9 @@ func (s *Store) Verify(ctx context.Context, dryRun bool) (Verified, error) {
 
 // isIntact reads an item without marking it as used. One that has just been collected is not damaged.
 func (s *Store) isIntact(it *item, has func(digest.Blob) bool) bool {
+	if it.kind == Packs {
+		return packIntact(it.path)
+	}
 	if it.kind == Blobs {
 		f, err := os.Open(it.path)
 		if err != nil {

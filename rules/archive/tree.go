@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
 	"forge/engine/digest"
+	"forge/engine/store"
 	"forge/engine/tree"
 )
 
@@ -32,7 +34,12 @@ func ToTree(ctx context.Context, blobs Blobs, f File, opts Options) (*tree.Tree,
 // position in the archive and their name. See Skipped for the others.
 func Select(ctx context.Context, blobs Blobs, f File, opts Options, keep func(position int, name string) bool) (*tree.Tree, error) {
 	var members []*member
-	small := newBatcher(blobs, opts.Slots)
+	putSmall, finish := blobs.PutBytes, func() error { return nil }
+	if s, ok := blobs.(*store.Store); ok {
+		packer := s.NewPacker()
+		putSmall, finish = packer.PutBytes, packer.Close
+	}
+	var small []byte
 	err := Walk(ctx, f, opts, func(h *tar.Header, content io.Reader) error {
 		m, err := newMember(h)
 		if err != nil {
@@ -44,14 +51,17 @@ func Select(ctx context.Context, blobs Blobs, f File, opts Options, keep func(po
 		case h.Typeflag != tar.TypeReg:
 		case !keep(position, h.Name):
 			m.Content = digest.Blob{Size: int64(position)}
-		case h.Size <= smallFile:
-			err = small.add(&m.Content, content, int(h.Size))
+		case h.Size <= store.MaxPacked:
+			small = slices.Grow(small[:0], int(h.Size))[:h.Size]
+			if _, err = io.ReadFull(content, small); err == nil {
+				m.Content, err = putSmall(small)
+			}
 		default:
 			m.Content, err = blobs.Put(content)
 		}
 		return err
 	})
-	if stored := small.finish(); err == nil {
+	if stored := finish(); err == nil {
 		err = stored
 	}
 	if err != nil {

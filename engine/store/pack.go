@@ -1,0 +1,204 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"forge/engine/digest"
+)
+
+// A pack holds many small blobs in one file, since a file for each would cost more than unpacking them does. It has
+// their bytes, then a row for each (digest, offset, size) in the order of the digests, then the number of rows and
+// packMagic. Its name is the SHA-256 of the rows. A blob is hashed each time that it is read from a pack.
+const (
+	packMagic  = "forge-pack 1"
+	packRow    = len(digest.Digest{}) + 8 + 4
+	packFooter = 8 + len(packMagic)
+)
+
+type pack struct {
+	path string
+	rows []byte
+	// file opens the pack when the first blob is read, so that only packs in use take a descriptor or count as used.
+	file   func() (*os.File, error)
+	opened atomic.Pointer[os.File]
+}
+
+type place struct{ offset, size int64 }
+
+// loadPack reads a pack's rows. A file that is no pack has none.
+func loadPack(path string) *pack {
+	p := &pack{path: path}
+	p.file = sync.OnceValues(func() (*os.File, error) {
+		markUsed(path)
+		f, err := open(path, unix.O_RDONLY, 0)
+		p.opened.Store(f)
+		return f, err
+	})
+	f, err := open(path, unix.O_RDONLY, 0)
+	if err != nil {
+		return p
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return p
+	}
+	var footer [packFooter]byte
+	end := info.Size() - int64(packFooter)
+	if _, err := f.ReadAt(footer[:], end); err != nil || string(footer[8:]) != packMagic {
+		return p
+	}
+	if count := binary.LittleEndian.Uint64(footer[:]); count <= uint64(end)/uint64(packRow) {
+		rows := make([]byte, int(count)*packRow)
+		if _, err := f.ReadAt(rows, end-int64(len(rows))); err == nil {
+			p.rows = rows
+		}
+	}
+	return p
+}
+
+func (p *pack) len() int { return len(p.rows) / packRow }
+
+func (p *pack) row(i int) (b digest.Blob, offset int64) {
+	row := p.rows[i*packRow:]
+	numbers := row[copy(b.Digest[:], row):]
+	b.Size = int64(binary.LittleEndian.Uint32(numbers[8:]))
+	return b, int64(binary.LittleEndian.Uint64(numbers))
+}
+
+func (p *pack) find(b digest.Blob) (offset int64, ok bool) {
+	i, ok := sort.Find(p.len(), func(i int) int { return bytes.Compare(b.Digest[:], p.rows[i*packRow:][:len(b.Digest)]) })
+	if !ok {
+		return 0, false
+	}
+	found, offset := p.row(i)
+	return offset, found == b
+}
+
+func readPacked(f *os.File, b digest.Blob, offset int64) ([]byte, bool) {
+	data := make([]byte, min(b.Size, MaxPacked))
+	_, err := f.ReadAt(data, offset)
+	return data, err == nil && digest.Of(data) == b
+}
+
+// packIntact reads a whole pack, without marking it as used.
+func packIntact(path string) bool {
+	f, err := os.Open(path)
+	if err != nil {
+		return os.IsNotExist(err)
+	}
+	defer f.Close()
+	p := loadPack(path)
+	for i := range p.len() {
+		b, offset := p.row(i)
+		if _, ok := readPacked(f, b, offset); !ok {
+			return false
+		}
+	}
+	return digest.Of(p.rows).Digest.Hex() == filepath.Base(path)
+}
+
+// packSet is the packs that a process knows of. It looks at the disk only once a small blob has been missed.
+type packSet struct {
+	dir  string
+	last atomic.Pointer[pack] // of the latest hit; neighbours in a tree share a pack
+
+	mu     sync.RWMutex
+	packs  []*pack
+	listed unix.Timespec // the folder's time when it was last listed
+}
+
+func (d Dir) packSet() *packSet { return &packSet{dir: d.path(string(Packs))} }
+
+// known returns the pack that holds b, among those that have been loaded.
+func (s *packSet) known(b digest.Blob) (*pack, int64) {
+	if b.Size > MaxPacked {
+		return nil, 0
+	}
+	if p := s.last.Load(); p != nil {
+		if offset, ok := p.find(b); ok {
+			return p, offset
+		}
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, p := range s.packs {
+		if offset, ok := p.find(b); ok {
+			s.last.Store(p)
+			return p, offset
+		}
+	}
+	return nil, 0
+}
+
+// locate is known, but also looks for new packs. One that another process adds within a tick of the file system's
+// clock may be overlooked, which is only a miss.
+func (s *packSet) locate(b digest.Blob) (*pack, int64) {
+	var st unix.Stat_t
+	if p, offset := s.known(b); p != nil || b.Size > MaxPacked || unix.Stat(s.dir, &st) != nil {
+		return p, offset
+	}
+	s.mu.Lock()
+	if st.Ctim != s.listed {
+		s.listed = st.Ctim
+		loaded := map[string]bool{}
+		for _, p := range s.packs {
+			loaded[p.path] = true
+		}
+		entries, _ := os.ReadDir(s.dir)
+		for _, e := range entries {
+			if path := s.dir + "/" + e.Name(); !loaded[path] {
+				s.packs = append(s.packs, loadPack(path))
+			}
+		}
+	}
+	s.mu.Unlock()
+	return s.known(b)
+}
+
+// read returns b from the pack that lookup, which is known or locate, gives. It deletes a damaged pack.
+func (s *packSet) read(b digest.Blob, lookup func(digest.Blob) (*pack, int64)) ([]byte, bool) {
+	for {
+		p, offset := lookup(b)
+		if p == nil {
+			return nil, false
+		}
+		if f, err := p.file(); err == nil {
+			if data, ok := readPacked(f, b, offset); ok {
+				return data, true
+			}
+			_ = os.Remove(p.path)
+		}
+		// The rows go but the path stays, so that a pack that cannot be deleted is not loaded again.
+		s.replace(&pack{path: p.path})
+	}
+}
+
+// add takes note of a pack that this process has written.
+func (s *packSet) add(path string) { s.replace(loadPack(path)) }
+
+func (s *packSet) replace(with *pack) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.last.Store(nil)
+	s.packs = append(slices.DeleteFunc(s.packs, func(p *pack) bool { return p.path == with.path }), with)
+}
+
+func (s *packSet) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.packs {
+		if f := p.opened.Load(); f != nil {
+			f.Close()
+		}
+	}
+}
