@@ -55,7 +55,7 @@ func RCCL(version string, exports ...string) Object {
 
 // Bytes returns the file. All of it is one segment, mapped at address zero.
 func (o Object) Bytes() []byte {
-	const headerSize, segmentSize, maxSegments = 64, 56, 3
+	const headerSize, segmentSize, maxSegments = 64, 56, 4
 	w := writer{file: make([]byte, headerSize+maxSegments*segmentSize), names: []byte{0}, sectionNames: []byte{0}}
 	w.sections = make([]elf.Section64, 1)
 	text := w.section(".text", elf.SHT_PROGBITS, []byte{0xc3})
@@ -70,6 +70,7 @@ func (o Object) Bytes() []byte {
 			Off: s.Off, Vaddr: s.Off, Paddr: s.Off, Filesz: s.Size, Memsz: s.Size, Align: align})
 	}
 	if o.Interpreter != "" {
+		segment(elf.PT_PHDR, elf.Section64{Off: headerSize, Size: maxSegments * segmentSize}, 8)
 		segment(elf.PT_INTERP, w.section(".interp", elf.SHT_PROGBITS, []byte(o.Interpreter+"\x00")), 1)
 	}
 	w.writeSymbols(o, text.Off)
