@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -31,10 +30,7 @@ func (in *inspection) readConfigs() {
 	for _, product := range products() {
 		name := ncclconfig.FileName(product)
 		own := cmp.Or(in.Env["NCCL_CONF_FILE"], path.Join(cmp.Or(in.Env["HOME"], "/root"), "."+name))
-		in.settings[product] = map[string]string{}
-		for _, layer := range []map[string]string{read(product, "/etc/"+name), read(product, own), in.Env} {
-			maps.Copy(in.settings[product], layer)
-		}
+		in.settings[product] = overlay(read(product, "/etc/"+name), read(product, own), in.Env)
 	}
 	if file := in.Env["NCCL_CONF_FILE"]; file != "" && !in.Root.Exists(file) {
 		in.report.Warnings = append(in.report.Warnings, fmt.Sprintf("NCCL_CONF_FILE is %s, which is not in the root", file))

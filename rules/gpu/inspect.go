@@ -55,10 +55,7 @@ func Inspect(ctx context.Context, s Subject, options Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	env := map[string]string{}
-	maps.Copy(env, s.Env)
-	maps.Copy(env, options.Env)
-	s.Env = env
+	s.Env = overlay(s.Env, options.Env)
 	in := &inspection{
 		Subject: s, ctx: ctx, options: options, wants: wants, arch: wants.arch, loader: ldso.New(s.Root),
 		copies: map[*ldso.Object]*Library{}, visited: map[*ldso.Object]bool{},

@@ -1,7 +1,9 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -23,6 +25,25 @@ type Options struct {
 	Driver     string            `attr:"driver" doc:"The version of the host's NVIDIA driver, for a root that has none of its own."`
 	Arch       string            `attr:"arch" choices:",amd64,arm64,ppc64el" doc:"The processor. By default, that of the root's shell or C library."`
 	Infiniband bool              `attr:"infiniband" doc:"Whether NCCL must be able to load libibverbs. Settings such as NCCL_NET=IB imply it."`
+}
+
+// with returns o with the lists of more added, and its other values in place of o's.
+func (o Options) with(more Options) Options {
+	return Options{
+		Consumers: slices.Concat(o.Consumers, more.Consumers), Env: overlay(o.Env, more.Env),
+		HostLibs: slices.Concat(o.HostLibs, more.HostLibs), GPUs: slices.Concat(o.GPUs, more.GPUs),
+		MinVersion: cmp.Or(more.MinVersion, o.MinVersion), CUDA: cmp.Or(more.CUDA, o.CUDA),
+		Driver: cmp.Or(more.Driver, o.Driver), Arch: cmp.Or(more.Arch, o.Arch), Infiniband: o.Infiniband || more.Infiniband,
+	}
+}
+
+// overlay merges variables; a later layer wins.
+func overlay(layers ...map[string]string) map[string]string {
+	all := map[string]string{}
+	for _, layer := range layers {
+		maps.Copy(all, layer)
+	}
+	return all
 }
 
 // wants are the options that need parsing.

@@ -9,7 +9,6 @@ import (
 	"forge/engine/rule"
 	"forge/engine/step"
 	"forge/engine/tree"
-	"forge/rules/elf/sysroot"
 )
 
 // Rules returns nccl_check.
@@ -23,7 +22,7 @@ func Rules() rule.Set {
 }
 
 type checkAttrs struct {
-	Root *rule.Target `attr:"root,required" doc:"The root file system."`
+	Root *rule.Target `attr:"root,required" doc:"The root file system, or an OCI image, whose environment then applies."`
 	Options
 }
 
@@ -39,11 +38,7 @@ type check struct {
 }
 
 func (a check) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
-	files := sysroot.NewTree(ctx, x.Store, x.Tree(a.Root))
-	r, err := Inspect(ctx, Subject{Root: sysroot.New(files), Strict: true}, a.Options)
-	if lost := files.Err(); lost != nil {
-		return nil, lost
-	}
+	r, err := inspectTree(ctx, x, x.Tree(a.Root), Subject{Strict: true}, a.Options)
 	if err != nil {
 		return nil, err
 	}

@@ -127,7 +127,7 @@ func (a addArchive) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 		saved.Layers = append(saved.Layers, blobPath(l.blob.Digest))
 	}
 	w := &layoutWriter{files: x.Store}
-	contents, err := with(layout, tree.NewFile("manifest.json", w.putJSON([]any{saved}), false))
+	contents, err := with(layout, tree.NewFile(savedFile, w.putJSON([]any{saved}), false))
 	if err = cmp.Or(w.err, err); err != nil {
 		return nil, err
 	}

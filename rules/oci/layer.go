@@ -81,26 +81,34 @@ func (a listFolders) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) 
 		if err != nil {
 			return nil, fmt.Errorf("base: %w", err)
 		}
-		// Whiteouts act only on lower layers, wherever they stand in their own.
-		for _, e := range members {
-			if dir, name := path.Dir(e.Path), path.Base(e.Path); name == opaqueMark {
-				b.Remove(dir)
-			} else if hidden, ok := strings.CutPrefix(name, whiteoutPrefix); ok {
-				b.Remove(path.Join(dir, hidden))
-			}
-		}
-		for _, e := range members {
-			if old, ok := b.Lookup(e.Path); ok && old.Kind != e.Kind {
-				b.Remove(e.Path)
-			}
-			if e.Kind != tree.File {
-				if err := b.Put(e); err != nil {
-					return nil, fmt.Errorf("base: layer %s: %w", layer.blob.Digest.Short(), err)
-				}
-			}
+		if err := apply(b, members, func(e tree.Entry) bool { return e.Kind != tree.File }); err != nil {
+			return nil, fmt.Errorf("base: layer %s: %w", layer.blob.Digest.Short(), err)
 		}
 	}
 	return b.Tree(), nil
+}
+
+// apply lays a layer's members over b. Those that keep refuses still hide what is below them.
+func apply(b *tree.Builder, members []tree.Entry, keep func(tree.Entry) bool) error {
+	// Whiteouts act only on lower layers, wherever they stand in their own.
+	for _, e := range members {
+		if dir, name := path.Dir(e.Path), path.Base(e.Path); name == opaqueMark {
+			b.Remove(dir)
+		} else if hidden, ok := strings.CutPrefix(name, whiteoutPrefix); ok {
+			b.Remove(path.Join(dir, hidden))
+		}
+	}
+	for _, e := range members {
+		if old, ok := b.Lookup(e.Path); ok && old.Kind != e.Kind {
+			b.Remove(e.Path)
+		}
+		if keep(e) && !strings.HasPrefix(path.Base(e.Path), whiteoutPrefix) {
+			if err := b.Put(e); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // listLayer returns a layer's folders and links, and the names of the rest as files.

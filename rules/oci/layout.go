@@ -40,6 +40,9 @@ func blobPath(d digest.Digest) string { return "blobs/sha256/" + d.Hex() }
 
 func hashOf(d digest.Digest) v1.Hash { return v1.Hash{Algorithm: "sha256", Hex: d.Hex()} }
 
+// A platformError says that a layout is sound, but for other processors.
+type platformError struct{ error }
+
 // layoutReader reads a layout that lies in a tree.
 type layoutReader struct {
 	files *store.Store
@@ -66,7 +69,7 @@ func readImage(ctx context.Context, files *store.Store, t *tree.Tree, arch strin
 		return nil, err
 	}
 	if img.config.OS != platform.OS || img.config.Architecture != platform.Architecture {
-		return nil, fmt.Errorf("the image is for %s/%s, not %s", img.config.OS, img.config.Architecture, platform)
+		return nil, platformError{fmt.Errorf("the image is for %s/%s, not %s", img.config.OS, img.config.Architecture, platform)}
 	}
 	if len(img.config.RootFS.DiffIDs) != len(manifest.Layers) {
 		return nil, fmt.Errorf("the image has %d layers, but its configuration lists %d", len(manifest.Layers), len(img.config.RootFS.DiffIDs))
@@ -105,7 +108,7 @@ func (r layoutReader) manifestFor(ctx context.Context, platform v1.Platform) (v1
 		})
 		switch {
 		case len(fitting) == 0:
-			return v1.Descriptor{}, fmt.Errorf("the layout has no image for %s, only for [%s]", platform, strings.Join(others, ", "))
+			return v1.Descriptor{}, platformError{fmt.Errorf("the layout has no image for %s, only for [%s]", platform, strings.Join(others, ", "))}
 		case slices.ContainsFunc(fitting, func(d v1.Descriptor) bool { return d.Digest != fitting[0].Digest }):
 			return v1.Descriptor{}, fmt.Errorf("the layout has several images for %s", platform)
 		case !fitting[0].MediaType.IsIndex():
@@ -182,7 +185,7 @@ func (w *layoutWriter) finish(manifest v1.Descriptor) (*tree.Tree, error) {
 	list := v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{manifest}}
 	w.entries = append(w.entries,
 		tree.NewFile(indexFile, w.putJSON(list), false),
-		tree.NewFile("oci-layout", w.put([]byte(`{"imageLayoutVersion":"1.0.0"}`)), false))
+		tree.NewFile(LayoutFile, w.put([]byte(`{"imageLayoutVersion":"1.0.0"}`)), false))
 	if w.err != nil {
 		return nil, w.err
 	}

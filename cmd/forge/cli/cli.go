@@ -46,6 +46,7 @@ func (a *app) commands() []*cobra.Command {
 		a.explainCommand(),
 		a.verifyCommand(),
 		a.diffCommand(),
+		a.inspectCommand(),
 		a.lockCommand(),
 		a.fetchCommand(),
 		a.bundleCommand(),

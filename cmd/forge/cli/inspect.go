@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"forge/engine/build"
+	"forge/engine/session"
+	"forge/engine/step"
+	"forge/rules/gpu"
+)
+
+func (a *app) inspectCommand() *cobra.Command {
+	var options gpu.Options
+	var env []string
+	cmd := &cobra.Command{
+		Use:   "inspect PATH|LABEL",
+		Short: "Report on the NCCL in a library, package, image or root file system",
+		Long: "List every NCCL and RCCL in a library, package, folder, tar, OCI image, / or built target; say which copy " +
+			"each consumer would load and why; and find what would fail on a GPU machine. Nothing in it is run. " +
+			"The exit status is 1 if there is a finding.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return a.inspect(args[0], options, env) },
+	}
+	f := cmd.Flags()
+	f.StringArrayVar(&options.Consumers, "consumer", nil, "check only what the program, library, Python file or folder at `PATH` in the root loads; may be repeated")
+	f.StringArrayVar(&env, "env", nil, "start consumers with `NAME=VALUE`; may be repeated")
+	f.StringSliceVar(&options.HostLibs, "host-libs", nil, "take libraries with these `NAMES` or patterns as supplied by a container runtime")
+	f.StringVar(&options.MinVersion, "min-version", "", "require NCCL `VERSION` or later")
+	f.StringVar(&options.CUDA, "cuda", "", "require an NCCL built for this major `VERSION` of CUDA")
+	f.StringSliceVar(&options.GPUs, "gpus", nil, "require code for these `GPUS`, such as sm_90,B200,gfx942")
+	f.StringVar(&options.Driver, "driver", "", "take the host's NVIDIA driver to be `VERSION`")
+	f.StringVar(&options.Arch, "arch", "", "require this `PROCESSOR`, and choose it from a multi-platform image: amd64, arm64 or ppc64el")
+	f.BoolVar(&options.Infiniband, "infiniband", false, "require that NCCL can load libibverbs")
+	return cmd
+}
+
+// inspectAnswer is what forge inspect --json prints. With an error there is no report.
+type inspectAnswer struct {
+	OK    bool   `json:"ok"`
+	Error string `json:"error,omitempty"`
+	*gpu.Report
+}
+
+func (a *app) inspect(subject string, options gpu.Options, env []string) error {
+	var r *gpu.Report
+	if a.flags.json {
+		a.answer = func(failure error) error {
+			if r == nil {
+				return printJSON(inspectAnswer{Error: failure.Error()})
+			}
+			return printJSON(inspectAnswer{OK: r.OK, Report: r})
+		}
+	}
+	options.Env = map[string]string{}
+	for _, variable := range env {
+		name, value, ok := strings.Cut(variable, "=")
+		if !ok || name == "" {
+			return usagef("--env %s: write it as NAME=VALUE", variable)
+		}
+		options.Env[name] = value
+	}
+	if err := options.Validate(); err != nil {
+		return usagef("%w", err)
+	}
+	isLabel := strings.HasPrefix(subject, "//") || strings.HasPrefix(subject, ":")
+	if _, err := os.Stat(subject); !isLabel && errors.Is(err, fs.ErrNotExist) {
+		return usagef("inspect %s: no such file or folder; a label begins with // or :", subject)
+	}
+	err := a.withSession(func(ctx context.Context, s *session.Session) (err error) {
+		if isLabel {
+			r, err = inspectLabel(ctx, s, subject, options)
+		} else {
+			r, err = gpu.InspectPath(ctx, subject, options, func() (*step.Services, error) { return s.Services(ctx) })
+		}
+		if err != nil {
+			return fmt.Errorf("inspect %s: %w", subject, err)
+		}
+		return nil
+	})
+	if err == nil && !a.flags.json {
+		_, err = fmt.Print(r)
+	}
+	if err == nil && !r.OK {
+		return errReported
+	}
+	return err
+}
+
+func inspectLabel(ctx context.Context, s *session.Session, label string, options gpu.Options) (r *gpu.Report, err error) {
+	if s.DryRun {
+		return nil, usagef("a target has to be built to be inspected, so -n does not apply")
+	}
+	g, err := s.Plan([]string{label})
+	if err != nil {
+		return nil, err
+	}
+	if len(g.Requested) != 1 {
+		return nil, usagef("it stands for %d targets; name one", len(g.Requested))
+	}
+	services, err := s.Services(ctx)
+	if err != nil {
+		return nil, err
+	}
+	root, inspect := gpu.ForTarget(g.Requested[0].Tree, options)
+	_, err = s.Run(ctx, []*step.Step{root}, func(result *build.Result) error {
+		if !result.Of(root).Done() {
+			return nil
+		}
+		t, err := result.Tree(ctx, root)
+		if err == nil {
+			r, err = inspect(ctx, services, t)
+		}
+		return err
+	})
+	return r, err
+}
