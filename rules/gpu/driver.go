@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"path"
@@ -48,26 +49,35 @@ func constants(o *ldso.Object) (data []byte) {
 	return data
 }
 
-// driverVersion takes the version from a file's name, or else from its constants if they agree on one.
+// driverVersion takes the version from a file's name, or else from its constants.
 func (in *inspection) driverVersion(o *ldso.Object) ncclinfo.Version {
 	if v := versionInName(o.Path); !v.IsZero() {
 		return v
 	}
-	v, known := in.drivers[o]
-	if known {
+	if v, known := in.drivers[o]; known {
 		return v
 	}
-	for text := range bytes.FieldsFuncSeq(constants(o), func(c rune) bool { return c == 0 || c == '\n' }) {
-		found := parseDriverVersion(string(text[bytes.LastIndexByte(text, ' ')+1:]))
-		if !found.IsZero() && !v.IsZero() && found != v {
-			v = ncclinfo.Version{}
-			break
-		} else if !found.IsZero() {
-			v = found
+	var found []ncclinfo.Version
+	for text := range bytes.SplitSeq(constants(o), []byte{0}) {
+		text = bytes.TrimSuffix(text, []byte("\n"))
+		if word := text[bytes.LastIndexByte(text, ' ')+1:]; len(word) >= len("550.54") && word[3] == '.' {
+			if v := parseDriverVersion(string(word)); !v.IsZero() && !slices.Contains(found, v) {
+				found = append(found, v)
+			}
 		}
 	}
-	in.drivers[o] = v
-	return v
+	// libcuda also names the older drivers that it can run on. Elsewhere, a second number leaves the version in doubt.
+	in.drivers[o] = ncclinfo.Version{}
+	if len(found) == 1 || len(found) > 1 && o.Soname == libcuda {
+		in.drivers[o] = slices.MaxFunc(found, ncclinfo.Version.Compare)
+	}
+	return in.drivers[o]
+}
+
+// isInstalled tells a part of the driver from one in an unpacked installer or a build folder.
+func (in *inspection) isInstalled(file string) bool {
+	return in.partial || !slices.ContainsFunc([]string{"/home/", "/root/", "/tmp/", "/var/", "/mnt/", "/media/", "/srv/", "/usr/src/"},
+		func(dir string) bool { return strings.HasPrefix(file, dir) })
 }
 
 // isStub recognises the libraries that the CUDA toolkit has only for linking, also once they are copied elsewhere.
@@ -110,14 +120,12 @@ func (in *inspection) installed(soname string) *ldso.Object {
 	genuine := func(o *ldso.Object) bool {
 		return o.Soname == soname && (o.Arch == in.arch || in.arch == elf.Arch{}) && !isCompat(o) && !isStub(o, o.Path)
 	}
-	i := slices.IndexFunc(in.files.objects, genuine)
-	if i < 0 {
-		return nil
-	}
-	if found, _ := in.loader.StartEmpty(in.files.objects[i].Arch, in.loaderOptions(0)).Dlopen(soname, nil); found != nil && genuine(found.Object) {
+	p := in.loader.StartEmpty(cmp.Or(in.arch, elf.AMD64), in.loaderOptions(0))
+	if found, _ := p.Dlopen(soname, nil); found != nil && genuine(found.Object) {
 		return found.Object
 	}
-	if in.options.fromHost(soname) {
+	i := slices.IndexFunc(in.files.objects, func(o *ldso.Object) bool { return genuine(o) && in.isInstalled(o.Path) })
+	if i < 0 || in.options.fromHost(soname) {
 		return nil
 	}
 	return in.files.objects[i]
@@ -210,7 +218,9 @@ func (in *inspection) checkDriverStack() {
 func (in *inspection) fabricManager() []Component {
 	const statusFile = "/var/lib/dpkg/status"
 	manager := Component{Name: "Fabric Manager", Path: statusFile}
-	program := slices.IndexFunc(in.files.objects, func(o *ldso.Object) bool { return path.Base(o.Path) == "nv-fabricmanager" })
+	program := slices.IndexFunc(in.files.objects, func(o *ldso.Object) bool {
+		return path.Base(o.Path) == "nv-fabricmanager" && in.isInstalled(o.Path)
+	})
 	if program >= 0 {
 		manager.Path = in.files.objects[program].Path
 	}

@@ -258,7 +258,7 @@ func TestDriver(t *testing.T) {
 		"CUDA 13 on the host's 550": {files: files{libDir + "libnccl.so.2": cuda13}, options: Options{Driver: "550"}, kinds: []Kind{DriverTooOld}},
 		"a renamed driver": {
 			files: files{libDir + "libnccl.so.2": cuda13,
-				libDir + libcuda: elftest.Object{Soname: libcuda, Needed: []string{"libc.so.6"}, Rodata: "127.0.0.1\x00550.120\x00"}.String()},
+				libDir + libcuda: elftest.Object{Soname: libcuda, Needed: []string{"libc.so.6"}, Rodata: "127.0.0.1\x00535.54.02\x00550.120\x00470.57.01\x00"}.String()},
 			kinds: []Kind{DriverTooOld}, want: []string{"driver 550.120"}},
 		"forward compatibility": {
 			files: withDriver("550.163.01", files{libDir + "libnccl.so.2": cuda13, modules + kernel + "/nvidia.ko": module("550.163.01", kernel),
@@ -281,6 +281,9 @@ func TestDriver(t *testing.T) {
 		"a driver that the loader cannot find": {
 			files: files{modules + kernel + "/nvidia.ko": module("580.65.06", kernel), libDir + "libcuda.so.580.65.06": driver},
 			kinds: []Kind{MissingLibrary}, want: []string{"add the link"}},
+		"an unpacked installer": {files: files{
+			libDir + "libnccl.so.2": cuda13, "/boot/vmlinuz-" + kernel: "x",
+			"/root/NVIDIA/libcuda.so.550.120": driver, "/root/NVIDIA/kernel/nvidia.ko": module("550.120", older)}},
 		"a stub out of the way": {files: files{"/usr/local/cuda/lib64/stubs/" + libcuda: stub}},
 		"a stub in the search path": {
 			files:   withDriver("580.65.06", files{"/usr/local/cuda/lib64/stubs/" + libcuda: stub}),

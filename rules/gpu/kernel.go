@@ -101,8 +101,8 @@ func releaseFolder(file string) string {
 // kernelModules returns the driver's modules for the root's kernel, and finds those that it would refuse.
 func (in *inspection) kernelModules() []Component {
 	release, kernel := in.kernel()
-	// DKMS keeps copies of its builds, and an old kernel keeps its modules.
-	files := slices.DeleteFunc(slices.Clone(in.files.modules), func(file string) bool { return strings.HasPrefix(file, "/var/lib/dkms/") })
+	// An old kernel keeps its modules.
+	files := in.files.modules
 	own := slices.DeleteFunc(slices.Clone(files), func(file string) bool { return release == "" || releaseFolder(file) != release })
 	if len(own) > 0 {
 		files = own

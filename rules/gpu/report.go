@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -57,7 +58,9 @@ type Component struct {
 	Kernel string `json:"kernel,omitempty"`
 }
 
-func (c Component) String() string { return fmt.Sprintf("%s %s (%s)", c.Name, c.Version, c.Path) }
+func (c Component) String() string {
+	return fmt.Sprintf("%s %s (%s)", c.Name, cmp.Or(c.Version.String(), "of unknown version"), c.Path)
+}
 
 // A Config is a file of settings.
 type Config struct {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"forge/engine/label"
 	"forge/rules/elf"
 	"forge/rules/elf/ldso"
 	"forge/rules/elf/sysroot"
@@ -73,7 +74,7 @@ func (in *inspection) isForeign(dir string, entries []sysroot.Entry) bool {
 		return slices.ContainsFunc(entries, func(e sysroot.Entry) bool { return e.Name == name })
 	}
 	isEnvironment := has("pyvenv.cfg") || has("conda-meta")
-	isCache := has("CACHEDIR.TAG") || path.Base(dir) == "pkgs" && (has("urls.txt") || has("cache"))
+	isCache := has("CACHEDIR.TAG") || path.Base(dir) == label.OutFolder || path.Base(dir) == "pkgs" && (has("urls.txt") || has("cache"))
 	return isCache && !isEnvironment || has("etc") && has("usr") && isSystem(in.Root, dir)
 }
 
@@ -92,7 +93,7 @@ func (in *inspection) scanFile(name string, e sysroot.Entry) {
 	case e.IsLink() && isStandardName(e.Name):
 		in.files.links = append(in.files.links, name)
 	case !e.Mode.IsRegular():
-	case isDriverModule(name):
+	case isDriverModule(name) && in.isInstalled(name):
 		in.files.modules = append(in.files.modules, name)
 	// Most files of a root are data, and opening them all would take most of the time.
 	case isLibrary || e.Mode&0o111 != 0 || path.Ext(e.Name) == "":
