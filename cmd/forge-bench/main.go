@@ -30,6 +30,8 @@ var benchmarks = []benchmark{
 	{"small-files", "unpack a package of 50,000 small files", smallFiles},
 	{"lock", "forge lock against Debian 13 main", lockDebian},
 	{"huge", "unpack a package of 2.5 GB, and one a tenth of that", hugePackage},
+	{"inspect", "inspect libnccl, beside hashing it", inspectLibrary},
+	{"check", "check the live image's root file system, beside ldd", inspectRoot},
 }
 
 type options struct {
