@@ -32,11 +32,13 @@ var benchmarks = []benchmark{
 	{"huge", "unpack a package of 2.5 GB, and one a tenth of that", hugePackage},
 	{"inspect", "inspect libnccl, beside hashing it", inspectLibrary},
 	{"check", "check the live image's root file system, beside ldd", inspectRoot},
+	{"graph", "10,000 commands: empty cache, nothing to do, one source edited", largeGraph},
+	{"graph-scale", "the same with 100,000 commands, against 10,000", graphScale},
 }
 
 type options struct {
 	forge, inputs, chart string
-	runs                 int
+	runs, graphPackages  int
 }
 
 func main() {
@@ -45,6 +47,7 @@ func main() {
 	flag.StringVar(&o.inputs, "inputs", "", "keep prepared inputs in this `folder` (default: forge-bench in the user's cache folder)")
 	flag.StringVar(&o.chart, "chart", "", "also draw the results in this SVG `file`")
 	flag.IntVar(&o.runs, "runs", 0, "time each command this many `times` (default: as each row says)")
+	flag.IntVar(&o.graphPackages, "graph-packages", 500, "give the large graph this many `packages` of 20 steps")
 	xzThreads := flag.Int(xzFlag, 0, "instead, decompress standard input with forge's xz reader on this many `threads`")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: forge-bench [flags] [BENCHMARK...]\n\nBenchmarks, by default all:")

@@ -78,13 +78,20 @@ func nixNCCL(l *lab, url, sha256 string) contender {
 }
 
 func pleaseNCCL(l *lab, url, sha256 string) contender {
-	l.Write("please/.plzconfig", "[please]\nselfupdate = false\n[cache]\ndir =\n[build]\nhashfunction = sha256\n")
 	l.Write("please/BUILD", fmt.Sprintf(`remote_file(name = "deb", url = %q, out = "package", hashes = [%q])
 genrule(name = "nccl", srcs = [":deb"], outs = ["lib"], cmd = %q)
 `, url, sha256, dpkgDeb))
+	please := l.pleaseBuilds("Please, calling dpkg-deb", libraryIn("plz-out/gen/lib"), "//:nccl")
+	please.needs = append(please.needs, "dpkg-deb")
+	return please
+}
+
+// pleaseBuilds returns Please building from nothing, with no cache beside plz-out.
+func (l *lab) pleaseBuilds(name, outcome string, args ...string) contender {
+	l.Write("please/.plzconfig", "[please]\nselfupdate = false\n[cache]\ndir =\n[build]\nhashfunction = sha256\n")
 	return contender{
-		name: "Please, calling dpkg-deb", needs: []string{"plz", "dpkg-deb"}, dir: "please", env: []string{"HOME=" + filepath.Join(l.dir, "please")},
-		before: `rm -rf plz-out`, argv: []string{"plz", "build", "--noupdate", "//:nccl"}, outcome: libraryIn("plz-out/gen/lib"),
+		name: name, needs: []string{"plz"}, dir: "please", env: []string{"HOME=" + filepath.Join(l.dir, "please")},
+		before: `rm -rf plz-out`, argv: append([]string{"plz", "build", "--noupdate"}, args...), outcome: outcome,
 	}
 }
 
