@@ -14,7 +14,7 @@ genrule(
         exclude = ["**/*_test.go", "**/testdata/**"],
     ),
     outs = ["forge"],
-    cmd = GO_SETUP.replace("$", "$$") + "go build -ldflags=-s -o $@ ./cmd/forge",
+    cmd = GO_SETUP.replace("$", "$$") + "go build -ldflags=-s -o $@ ./cmd/forge 2>&1 | sed '/^go: downloading /d'",
     executable = True,
     host_tools = ["go"],
 )

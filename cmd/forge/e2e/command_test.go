@@ -40,6 +40,9 @@ func TestReplacedHostToolRerunsTheStep(t *testing.T) {
 			t.Errorf("ran %v again", ran)
 		}
 	}
+	if why := w.ok("explain", "//:g").stdout; !strings.Contains(why, "tools/greet") {
+		t.Errorf("the explanation does not name the tool:\n%s", why)
+	}
 }
 
 func TestFailureCanBeReplayed(t *testing.T) {
