@@ -124,7 +124,7 @@ func (d *dispatcher) run(ctx context.Context, n *node) error {
 
 func (d *dispatcher) execute(ctx context.Context, n *node, task *report.Task) (*step.Exec, *tree.Tree, error) {
 	var log strings.Builder
-	x := &step.Exec{Services: d.Services, Step: n.Step, Log: &log, Progress: task, Repairing: d.repair.round > 0}
+	x := &step.Exec{Services: d.Services, Step: n.Step, Log: &log, Progress: task, Afresh: d.repair.round > 0 || !d.recorded(n)}
 	if len(n.Step.Inputs) > 0 {
 		x.Inputs = make(map[*step.Step]*tree.Tree, len(n.Step.Inputs))
 	}

@@ -51,7 +51,7 @@ func (j *Job) runRemotely(ctx context.Context, x *step.Exec, worker *Worker) (*t
 	if err != nil {
 		return nil, fmt.Errorf("lay out the inputs: %w", err)
 	}
-	c.Fresh = x.Vary || x.Repairing
+	c.Fresh = x.Afresh
 	x.Progress.SetStatus("on a worker")
 	result, err := x.Workers.Run(ctx, c)
 	if err != nil {

@@ -50,8 +50,8 @@ type Exec struct {
 	Log      io.Writer
 	Progress *report.Task // may be nil
 	Inputs   map[*Step]*tree.Tree
-	// Repairing says that the build has lost files, so a server's memory of this step may be of no use.
-	Repairing bool
+	// Afresh says that a server's memory of this step will not do: it was asked for again, or its files may be lost.
+	Afresh bool
 	// Then may be set by a Probe step that returns no tree. The build then runs that step, which may head a whole new
 	// graph, and takes its tree. This is for work whose shape is only known once an input has been built.
 	Then *Step

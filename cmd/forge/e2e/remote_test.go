@@ -208,7 +208,7 @@ func TestSecretsAreSentAndKeptNowhere(t *testing.T) {
 		}
 		w, _ := threeRules(t)
 		w.env = append(w.env, "FORGE_REMOTE_HEADER=X-Key=hunter2-header")
-		o := w.fails(0, []string{"warning"}, "build", "--json", strings.Replace(remote, "//", "//me:hunter2-password@", 1), "//:nccl")
+		o := w.fails(0, []string{"warning"}, "build", "--json", "--trace=trace.json", strings.Replace(remote, "//", "//me:hunter2-password@", 1), "//:nccl")
 		if strings.Contains(o.stdout+o.stderr, "hunter2") || serverHolds(fake, "hunter2") {
 			t.Errorf("a secret was shown or uploaded:\n%s", o.stderr)
 		}

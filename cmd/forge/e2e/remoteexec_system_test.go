@@ -93,6 +93,7 @@ genrule(name = "rooted", outs = ["o"], cmd = "id -u > $@", root = ":root")
     genrule(name = "forgets" + n, outs = ["output"], cmd = ": > $@t", root = root),
     genrule(name = "hangs" + n, outs = ["o"], cmd = "sleep 100", timeout = 1, root = root),
 ] for n, root in [("", None), ("_rooted", ":root")]]
+genrule(name = "random", outs = ["o"], cmd = "head -c 16 /dev/urandom > $@")
 write_file(name = "script", content = "#!/bin/sh\ntest \"$1\" = 'a b'")
 sh_test(name = "test", src = ":script", args = ["a b"])
 `)
@@ -109,4 +110,5 @@ sh_test(name = "test", src = ":script", args = ["a b"])
 		w.fails(1, []string{"timed out after 1s"}, "build", remote, "//:hangs"+n)
 	}
 	w.ok("test", remote, "//:test")
+	w.fails(1, []string{"//:random", "not reproducible"}, "verify", remote, "//:random")
 }
