@@ -29,6 +29,8 @@ var benchmarks = []benchmark{
 	{"packages", "unpack 200 real packages", manyPackages},
 	{"small-files", "unpack a package of 50,000 small files", smallFiles},
 	{"lock", "forge lock against Debian 13 main", lockDebian},
+	{"shared", "the NCCL job on a fresh runner, from nginx and from buildbox-casd", sharedNCCL},
+	{"shared-graph", "10,000 steps from those caches, 50 ms away", sharedGraph},
 	{"huge", "unpack a package of 2.5 GB, and one a tenth of that", hugePackage},
 	{"inspect", "inspect libnccl, beside hashing it", inspectLibrary},
 	{"check", "check the live image's root file system, beside ldd", inspectRoot},
