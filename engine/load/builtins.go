@@ -35,6 +35,7 @@ func glob(thread *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, kwa
 	if err != nil {
 		return nil, fmt.Errorf("glob: %w", err)
 	}
+	f.declares.Globs = append(f.declares.Globs, include...)
 	if len(found) == 0 && !allowEmpty {
 		return nil, fmt.Errorf("glob: nothing matches %q", []string(include))
 	}

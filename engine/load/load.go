@@ -41,6 +41,7 @@ type Package struct {
 	Targets []*Decl // in the order declared
 	// Files holds the build file and all that it loaded or read, relative to the workspace's root.
 	Files  []string
+	Globs  []string // the patterns that its calls of glob include
 	byName map[string]*Decl
 }
 

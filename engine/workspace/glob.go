@@ -47,7 +47,7 @@ func (g *globber) walk(sub string, above []stamp.Stamp) error {
 	for _, e := range entries {
 		name := path.Join(sub, e.Name())
 		wanted := matchesAny(g.include, name) && !matchesAny(g.exclude, name)
-		deeper := slices.ContainsFunc(g.include, func(pattern string) bool { return canMatchBelow(pattern, name) })
+		deeper := slices.ContainsFunc(g.include, func(pattern string) bool { return CanMatchBelow(pattern, name) })
 		if !wanted && !deeper || g.Hidden(path.Join(g.dir, name)) {
 			continue
 		}
@@ -79,8 +79,8 @@ func matchesAny(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, name) })
 }
 
-// canMatchBelow reports whether pattern might match something inside the folder dir.
-func canMatchBelow(pattern, dir string) bool {
+// CanMatchBelow reports whether pattern might match something inside the folder dir.
+func CanMatchBelow(pattern, dir string) bool {
 	for part := range strings.SplitSeq(dir, "/") {
 		first, rest, more := strings.Cut(pattern, "/")
 		if first == "**" || more && strings.Contains(first, "{") {

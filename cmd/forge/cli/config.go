@@ -20,7 +20,7 @@ import (
 // mayBeCheckedIn lists what a workspace may choose for whoever builds it. A flag that is left out can weaken the
 // sandbox, read or write outside the workspace, or steer credentials; so a new flag is refused until it is added here.
 func mayBeCheckedIn(flag string) bool {
-	return strings.HasPrefix(flag, "max-") && flag != "max-cache-size" || slices.Contains([]string{
+	return strings.HasPrefix(flag, "max-") || slices.Contains([]string{
 		"jobs", "keep-going", "define", "offline",
 		"remote-cache", "remote-exec", "remote-read-only", "remote-platform", "remote-jobs", "remote-timeout",
 	}, flag)

@@ -13,6 +13,7 @@ import (
 	"go.starlark.net/starlark"
 	"go.starlark.net/starlarkstruct"
 
+	"forge/engine/affected"
 	"forge/engine/graph"
 	"forge/engine/label"
 	"forge/engine/load"
@@ -21,8 +22,8 @@ import (
 )
 
 // queryFunctions returns the functions of the query language. s is nil when only their docs are wanted.
-func queryFunctions(_ context.Context, _ *session.Session) []query.Function {
-	return query.Functions()
+func queryFunctions(ctx context.Context, s *session.Session) []query.Function {
+	return append(query.Functions(), affected.Function(ctx, s))
 }
 
 func (a *app) queryCommand() *cobra.Command {

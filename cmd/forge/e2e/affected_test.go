@@ -1,0 +1,83 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// git runs git in the workspace, and lets forge find it too.
+func (w *workspace) git(args ...string) {
+	w.t.Helper()
+	if _, err := exec.LookPath("git"); err != nil {
+		w.t.Skip("git is not installed")
+	}
+	w.env = append(w.env, "PATH="+os.Getenv("PATH"))
+	cmd := exec.Command("git", append([]string{"-c", "user.name=t", "-c", "user.email=t@example.invalid"}, args...)...)
+	cmd.Dir, cmd.Env = w.root, w.env
+	if o := finish(w.t, cmd); o.code != 0 {
+		w.t.Fatalf("git %q: %s", args, o.stderr)
+	}
+}
+
+func TestAffectedFollowsAGitDiff(t *testing.T) {
+	t.Parallel()
+	// The workspace is a folder of the repository.
+	w := newWorkspace(t, map[string]string{
+		"ws/BUILD.star":      `workspace(name = "w")`,
+		"ws/defs/defs.star":  `TEXT = "x"`,
+		"ws/lib/BUILD.star":  `filegroup(name = "globbed", srcs = glob(["conf/**/*.conf"]))`,
+		"ws/lib/conf/a.conf": "a", "ws/lib/conf/sub/é b.conf": "b", "ws/lib/README": "",
+		"ws/app/BUILD.star": `load("//defs:defs.star", "TEXT")
+write_file(name = "note", content = TEXT + read_env("VERSIONS")["V"])
+filegroup(name = "folder", srcs = ["overlay"])
+filegroup(name = "linked", srcs = ["link"])`,
+		"ws/app/VERSIONS": "V=1", "ws/app/overlay/motd": "hi", "outside": "o", "one": "1", "two": "2",
+		"ws/top/BUILD.star": `merge(name = "image", srcs = ["//lib:globbed", "//app:folder"])`,
+	})
+	check(t, os.Symlink("../../outside", w.path("ws/app/link")))
+	w.write("ws/pins/BUILD.star", `[http_file(name = n, urls = ["file://`+w.root+`/" + n]) for n in ["one", "two"]]`)
+	w.ok("lock", "-C", "ws")
+	w.git("init", "-q", "-b", "main")
+	w.git("add", ".")
+	w.git("commit", "-qm", "start")
+	// What happens on main after the branch has left it is not the branch's doing.
+	w.git("branch", "topic")
+	w.write("ws/app/VERSIONS", "V=3")
+	w.git("commit", "-qam", "elsewhere")
+	w.git("checkout", "-q", "topic")
+
+	const app, globbed = "//app:folder //app:linked //app:note //top:image", "//lib:globbed //top:image"
+	for _, c := range []struct {
+		edit func()
+		want string
+	}{
+		{func() {
+			w.ok("build", "-C", "ws", "//...")
+			w.write("ws/lib/README", "x")
+			w.write("ws/lib/conf/new.txt", "")
+		}, ""},
+		{func() { w.write("ws/lib/conf/sub/é b.conf", "c") }, globbed},
+		{func() { w.write("ws/lib/conf/new.conf", "") }, globbed},
+		{func() { w.git("rm", "-q", "ws/lib/conf/a.conf") }, globbed},
+		{func() { w.git("mv", "ws/lib/conf/a.conf", "ws/lib/a.conf") }, globbed},
+		{func() { w.write("ws/lib/conf/sub/BUILD.star", "") }, globbed},
+		{func() { w.write("ws/app/overlay/etc/new", "") }, "//app:folder //top:image"},
+		{func() { check(t, os.Chmod(w.path("ws/app/overlay/motd"), 0o755)) }, "//app:folder //top:image"},
+		{func() { w.write("outside", "p") }, "//app:linked"},
+		{func() { w.write("ws/defs/defs.star", `TEXT = "y"`) }, app},
+		{func() { w.write("ws/app/VERSIONS", "V=2"); w.git("commit", "-qam", "raise") }, app},
+		{func() { w.substitute("ws/forge.lock", hexOf([]byte("2")), hexOf([]byte("3"))) }, "//pins:two"},
+		{func() { w.write("ws/.forgerc", "--define a=b") }, "//app:folder //app:linked //app:note //lib:globbed //pins:one //pins:two //top:image"},
+	} {
+		c.edit()
+		if got := strings.Join(strings.Fields(w.ok("query", "-C", "ws", "affected(main, //...)").stdout), " "); got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+		w.git("reset", "-q", "--hard", "main~")
+		w.git("clean", "-qfd")
+	}
+	w.fails(2, []string{"nowhere", "shallow clone"}, "query", "-C", "ws", "affected(nowhere, //...)")
+	w.fails(2, []string{"--all"}, "query", "-C", "ws", "affected(--all, //...)")
+}
