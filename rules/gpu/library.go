@@ -109,7 +109,11 @@ func (in *inspection) checkGPU(l *Library, gpu fatbin.GPU) {
 	if gpu.GFX != "" {
 		product = ncclinfo.RCCL
 	}
-	if in.answersFor(l, product) && !l.GPUs.RunsOn(gpu) {
+	switch {
+	case !in.answersFor(l, product) || l.GPUs.Native(gpu):
+	case l.GPUs.RunsOn(gpu):
+		in.note("%s has only PTX for %s, which the driver compiles at the first start", l.Path, gpu)
+	default:
 		in.fail(NoGPUCode, []string{l.Path}, fmt.Sprintf("%s has no code that runs on %s; it has: %s", l, gpu, l.GPUs),
 			in.betterCopy(l, func(other *Library) bool { return other.GPUs.RunsOn(gpu) },
 				fmt.Sprintf("install a build of %s for %s", product, gpu)))

@@ -47,8 +47,9 @@ merge(name = "root_rccl", srcs = [":rccl", "amd"])
 	w.build("//real:check_current", "//real:root_rccl")
 	w.fails(1, []string{finding, "NCCL 2.14.3+cuda11", "1 finding"}, "build", "//real:check_outdated")
 	w.fails(1, []string{finding, "RCCL 2.13.4+hip5.7", "ROCm 6.0", "1 finding"}, "build", "//real:check_rccl")
-	w.inspects(0, []string{"NCCL 2.22.3+cuda12.1 for amd64", "sm_50 sm_60 sm_61 sm_70 sm_80 sm_90\n", "2.38 or later"}, "//livecd:nccl", "--gpus", "H100")
-	w.inspects(1, []string{"no code that runs on sm_100"}, "//livecd:nccl", "--gpus", "B200")
+	w.inspects(0, []string{"NCCL 2.22.3+cuda12.1 for amd64", "sm_50 sm_60 sm_61 sm_70 sm_80 sm_90, PTX for sm_90\n", "2.38 or later"}, "//livecd:nccl", "--gpus", "H100")
+	w.inspects(0, []string{"only PTX for sm_100"}, "//livecd:nccl", "--gpus", "B200")
+	w.inspects(1, []string{"no code that runs on sm_35"}, "//livecd:nccl", "--gpus", "sm_35")
 	w.inspects(0, []string{"gfx90a"}, "//real:rccl", "--gpus", "MI250")
 }
 

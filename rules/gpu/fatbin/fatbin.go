@@ -20,7 +20,8 @@ type Code struct {
 	Cubin []SM `json:"cubin,omitempty"`
 	PTX   []SM `json:"ptx,omitempty"`
 	// UnlinkedPTX lies in __nv_relfatbin, the input of the device linker. The
-	// library does not hand it to the driver, so it serves no GPU.
+	// driver compiles and links that too, as seen with driver 580 on an H200, and
+	// many builds of NCCL have no other PTX.
 	UnlinkedPTX []SM `json:"unlinked_ptx,omitempty"`
 	// GFX is AMD machine code, such as gfx90a.
 	GFX []string `json:"gfx,omitempty"`
@@ -49,18 +50,29 @@ func Read(f *elf.File) (Code, error) {
 	return c, nil
 }
 
-// RunsOn reports whether some of the code serves gpu.
-func (c Code) RunsOn(gpu GPU) bool {
-	return slices.Contains(c.GFX, gpu.GFX) ||
-		slices.ContainsFunc(c.Cubin, func(s SM) bool { return s.runsOn(gpu.SM, false) }) ||
-		slices.ContainsFunc(c.PTX, func(s SM) bool { return s.runsOn(gpu.SM, true) })
+// Native reports whether some of the machine code serves gpu.
+func (c Code) Native(gpu GPU) bool {
+	return slices.Contains(c.GFX, gpu.GFX) || slices.ContainsFunc(c.Cubin, func(s SM) bool { return s.runsOn(gpu.SM, false) })
 }
 
-// String lists the code that can run, as in "sm_80 sm_90, PTX for sm_90".
+// RunsOn reports whether some of the code serves gpu, if need be after the driver has compiled it.
+func (c Code) RunsOn(gpu GPU) bool {
+	return c.Native(gpu) || slices.ContainsFunc(c.allPTX(), func(s SM) bool { return s.runsOn(gpu.SM, true) })
+}
+
+func (c Code) allPTX() []SM {
+	all := slices.Clone(c.PTX)
+	for _, s := range c.UnlinkedPTX {
+		insert(&all, s)
+	}
+	return all
+}
+
+// String lists the code, as in "sm_80 sm_90, PTX for sm_90".
 func (c Code) String() string {
 	var parts []string
 	for _, part := range []struct{ label, list string }{
-		{"", fmt.Sprint(c.Cubin)}, {"PTX for ", fmt.Sprint(c.PTX)}, {"", fmt.Sprint(c.GFX)},
+		{"", fmt.Sprint(c.Cubin)}, {"PTX for ", fmt.Sprint(c.allPTX())}, {"", fmt.Sprint(c.GFX)},
 	} {
 		if list := strings.Trim(part.list, "[]"); list != "" {
 			parts = append(parts, part.label+list)

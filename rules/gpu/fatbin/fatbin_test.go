@@ -26,13 +26,13 @@ func TestCUDA(t *testing.T) {
 	binary.LittleEndian.PutUint64(specific[containerHeader+40:], flagSpecific)
 	code, err := read(t, map[string][]byte{
 		".nv_fatbin":     slices.Concat(elftest.Fatbin([]int{80, 61}, nil), make([]byte, 24), elftest.Fatbin([]int{80}, []int{120}), specific),
-		"__nv_relfatbin": elftest.Fatbin([]int{90}, []int{90}),
+		"__nv_relfatbin": elftest.Fatbin([]int{90}, []int{110}),
 	})
-	if err != nil || code.String() != "sm_61 sm_80 sm_100a, PTX for sm_120" || len(code.UnlinkedPTX) != 1 {
+	if err != nil || code.String() != "sm_61 sm_80 sm_100a, PTX for sm_110 sm_120" || len(code.UnlinkedPTX) != 1 {
 		t.Fatalf("got %+v, %v", code, err)
 	}
 	for name, want := range map[string]bool{
-		"sm_80": true, "8.9": true, "A100": true, "sm_100": true, "sm_121": true, "130": true,
+		"sm_80": true, "8.9": true, "A100": true, "sm_100": true, "sm_110": true, "sm_121": true, "130": true,
 		"sm_60": false, "H100": false, "sm_90a": false, "sm_103": false, "gfx942": false,
 	} {
 		if gpu, err := ParseGPU(name); err != nil || code.RunsOn(gpu) != want {
