@@ -36,6 +36,7 @@ var benchmarks = []benchmark{
 	{"check", "check the live image's root file system, beside ldd", inspectRoot},
 	{"graph", "10,000 commands: empty cache, nothing to do, one source edited", largeGraph},
 	{"graph-scale", "the same with 100,000 commands, against 10,000", graphScale},
+	{"source", "compile a reduced NCCL; then again after a one-line patch", fromSource},
 }
 
 type options struct {

@@ -37,8 +37,7 @@ type planner struct {
 	CXX                             string
 	GPUs                            []gpu
 	MakeVars                        map[string]string
-	MemoryPerJob                    int64
-	Settings                        rule.Settings
+	Terms                           terms
 }
 
 // Traits marks the step as one that plans others.
@@ -57,7 +56,7 @@ func (a planner) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 	if err := checkPrograms(programs, x.Tree(a.Root), x.Tree(a.Compiler), x.Tree(a.Toolkit)); err != nil {
 		return nil, err
 	}
-	c := laterSteps(x, a.Settings)
+	c := a.Terms.context(x)
 	parts := []edit.Part{{Name: "compiler", Tree: a.Compiler, At: tools.CompilerAt}, {Name: "toolkit", Tree: a.Toolkit, At: tools.ToolkitAt}}
 	if a.Root != nil {
 		parts = slices.Insert(parts, 0, edit.Part{Name: "root", Tree: a.Root})
@@ -67,9 +66,7 @@ func (a planner) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	x.Then = c.Step("declare objects", expander{
-		Plan: plan, Root: root, Tools: tools, GPUs: a.GPUs, MemoryPerJob: a.MemoryPerJob, Settings: a.Settings,
-	})
+	x.Then = c.Step("declare objects", expander{Plan: plan, Root: root, Tools: tools, GPUs: a.GPUs, Terms: a.Terms})
 	return nil, nil
 }
 

@@ -7,7 +7,6 @@ package ncclsource
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -47,12 +46,9 @@ func ncclSource(c *rule.Context, a attrs) (rule.Result, error) {
 	if !command.IsPlain(a.CXX) || strings.Contains(a.CXX, "/") {
 		return rule.Result{}, fmt.Errorf("cxx: %q is not the bare name of a program, such as g++-12", a.CXX)
 	}
-	if c.Settings.NoSandbox {
-		return rule.Result{}, errors.New("--no-sandbox cannot compile NCCL, whose toolchain is a root of its own")
-	}
 	p := planner{
 		Source: c.Step("open source", openSource{Src: a.Src.Tree}), Toolkit: a.Toolkit.Tree, Compiler: a.Compiler.Tree,
-		CXX: a.CXX, GPUs: gpus, MakeVars: a.MakeVars, MemoryPerJob: memory, Settings: c.Settings,
+		CXX: a.CXX, GPUs: gpus, MakeVars: a.MakeVars, Terms: terms{c.Settings, c.Tags, memory},
 	}
 	if a.Root != nil {
 		p.Root = a.Root.Tree
@@ -86,7 +82,14 @@ func checkMakeVars(vars map[string]string) error {
 	return nil
 }
 
-// laterSteps returns a context for the steps that a running probe adds to its target.
-func laterSteps(x *step.Exec, settings rule.Settings) *rule.Context {
-	return &rule.Context{Label: x.Step.Owner, Settings: settings}
+// terms are what the target asks of the commands that its probes declare.
+type terms struct {
+	Settings     rule.Settings
+	Tags         []string
+	MemoryPerJob int64
+}
+
+// context returns the means for a running probe to add steps to its target.
+func (t terms) context(x *step.Exec) *rule.Context {
+	return &rule.Context{Label: x.Step.Owner, Settings: t.Settings, Tags: t.Tags}
 }
