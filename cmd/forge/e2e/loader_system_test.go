@@ -26,8 +26,8 @@ import (
 
 const multiarch = "/usr/lib/x86_64-linux-gnu"
 
-// A layout is a random root: a program, and copies of five libraries that need each other.
-type layout struct {
+// A randomRoot has a program, and copies of five libraries that need each other.
+type randomRoot struct {
 	*rand.Rand
 	files   elftest.Root
 	options ldso.Options
@@ -40,10 +40,10 @@ var (
 	layoutFolders   = []string{multiarch, "/usr/lib", "/usr/local/lib", "/opt/a", "/opt/a/lib", "/opt/b", "/opt/x86_64-linux-gnu", "/app", "/work"}
 )
 
-func (l *layout) chance(percent int) bool   { return l.IntN(100) < percent }
-func (l *layout) pick(from []string) string { return from[l.IntN(len(from))] }
+func (l *randomRoot) chance(percent int) bool   { return l.IntN(100) < percent }
+func (l *randomRoot) pick(from []string) string { return from[l.IntN(len(from))] }
 
-func (l *layout) searchPath(percent int) string {
+func (l *randomRoot) searchPath(percent int) string {
 	if !l.chance(percent) {
 		return ""
 	}
@@ -57,7 +57,7 @@ func (l *layout) searchPath(percent int) string {
 }
 
 // object returns a file that needs some of the libraries from index first on.
-func (l *layout) object(first int) elftest.Object {
+func (l *randomRoot) object(first int) elftest.Object {
 	o := elftest.Object{RPath: l.searchPath(35), RunPath: l.searchPath(25), NoDefaultLibs: l.chance(3), Stripped: l.chance(20)}
 	for _, i := range l.Perm(len(layoutLibraries)) {
 		if name := layoutLibraries[i]; i >= first && l.chance(45) {
@@ -76,7 +76,7 @@ func (l *layout) object(first int) elftest.Object {
 	return o
 }
 
-func (l *layout) library(i int) elftest.Object {
+func (l *randomRoot) library(i int) elftest.Object {
 	o := l.object(i + 1)
 	o.Soname, o.Exports = layoutLibraries[i], []string{fmt.Sprintf("f%d_0", i), fmt.Sprintf("g%d@V0", i)}
 	if l.chance(70) {
@@ -88,7 +88,7 @@ func (l *layout) library(i int) elftest.Object {
 	return o
 }
 
-func (l *layout) place(files elftest.Root, i int, dir string) {
+func (l *randomRoot) place(files elftest.Root, i int, dir string) {
 	if l.chance(12) {
 		dir += l.pick([]string{"/glibc-hwcaps/x86-64-v2", "/glibc-hwcaps/x86-64-v3", "/glibc-hwcaps/x86-64-v4", "/tls"})
 	}
@@ -112,8 +112,8 @@ func (l *layout) place(files elftest.Root, i int, dir string) {
 	}
 }
 
-func newLayout(seed uint64) *layout {
-	l := &layout{Rand: rand.New(rand.NewPCG(seed, 0)), files: elftest.Root{"/opt/link": "-> a/lib", "/work/.keep": "x"}}
+func newRandomRoot(seed uint64) *randomRoot {
+	l := &randomRoot{Rand: rand.New(rand.NewPCG(seed, 0)), files: elftest.Root{"/opt/link": "-> a/lib", "/work/.keep": "x"}}
 	if l.chance(70) {
 		l.early = elftest.Root{"/etc/ld.so.conf": strings.Join([]string{l.pick(layoutFolders), l.pick(layoutFolders), l.pick(layoutFolders), ""}, "\n")}
 	}
@@ -156,7 +156,7 @@ func inUserNamespace(cmd *exec.Cmd, root string) *exec.Cmd {
 }
 
 // write makes the root, with this machine's loader and C library, and a cache from its ldconfig.
-func (l *layout) write(t *testing.T, dir string, glibc elftest.Root) {
+func (l *randomRoot) write(t *testing.T, dir string, glibc elftest.Root) {
 	check(t, glibc.Write(dir))
 	if l.early != nil {
 		check(t, l.early.Write(dir))
@@ -269,7 +269,7 @@ func TestSystemLoaderAgrees(t *testing.T) {
 	reasons, failed, lacking := map[ldso.Via]int{}, 0, 0
 	for seed := range seeds {
 		dir := t.TempDir()
-		l := newLayout(seed)
+		l := newRandomRoot(seed)
 		l.options.CPULevel = level
 		l.write(t, dir, glibc)
 		root := sysroot.New(sysroot.Dir(dir))
