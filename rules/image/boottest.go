@@ -95,13 +95,16 @@ func (boot) Traits() step.Traits { return step.Traits{Cost: time.Minute} }
 const (
 	testDisk       = "/dev/vda"
 	testScriptSize = 4096
+	// outputMark is the line before the command's output, on a port that UEFI has also written to.
+	outputMark = "forge-boot-test-begins"
 )
 
 // testScript is started early in the boot, and has systemd start it again at the end.
 const testScript = `[ "$1" = now ] || exec systemd-run --no-block --unit forge-boot-test -p After=multi-user.target /bin/sh ` + testDisk + ` now
 stty -F /dev/ttyS1 raw
-mkdir -p /run/forge-boot-test/data
-{ tail -c +4097 ` + testDisk + ` | tar -xmC /run/forge-boot-test && cd /run/forge-boot-test/data && HOME=/root /bin/sh -e ../cmd; } >/dev/ttyS1 2>&1
+echo ` + outputMark + ` >/dev/ttyS1
+mkdir -p /var/tmp/boot-test/data
+{ tail -c +4097 ` + testDisk + ` | tar -xmC /var/tmp/boot-test && cd /var/tmp/boot-test/data && HOME=/root /bin/sh -e ../cmd; } >/dev/ttyS1 2>&1
 status=$?
 stty -F /dev/ttyS1 drain raw
 echo $status >/dev/ttyS2
@@ -137,7 +140,8 @@ func (a boot) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 		data, _ := os.ReadFile(dir + "/" + name) // missing if QEMU did not start, which err tells
 		return data
 	}
-	output, status := port("output"), strings.TrimSpace(string(port("status")))
+	_, output, _ := bytes.Cut(port("output"), []byte(outputMark+"\n"))
+	status := strings.TrimSpace(string(port("status")))
 	if status == "" {
 		var console guest.Tail
 		_, _ = console.Write(port("console"))
