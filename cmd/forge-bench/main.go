@@ -37,6 +37,7 @@ var benchmarks = []benchmark{
 	{"graph", "10,000 commands: empty cache, nothing to do, one source edited", largeGraph},
 	{"graph-scale", "the same with 100,000 commands, against 10,000", graphScale},
 	{"source", "compile a reduced NCCL; then again after a one-line patch", fromSource},
+	{"livecd", "the example's ISO: from an empty cache, after a change of config and of NCCL", liveCD},
 }
 
 type options struct {
