@@ -10,11 +10,20 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"sync"
 )
 
-// copyBuffer is small enough for a piece to stay in the CPU's cache between
-// being read, hashed and written.
-const copyBuffer = 256 << 10
+// A piece is small enough to stay in the processor's cache between being read,
+// written and hashed. Several are in flight, so that hashing has a core of its
+// own: on a fast link it costs as much as all the rest.
+const (
+	pieceSize = 256 << 10
+	pieces    = 8
+)
+
+type piece = [pieceSize]byte
+
+var piecePool = sync.Pool{New: func() any { return new(piece) }}
 
 // A partial is a file being downloaded, with the hash of what it holds so far.
 type partial struct {
@@ -86,16 +95,26 @@ func (p *partial) report(done int64) {
 
 // fill appends r to the file, calling alive each time that bytes arrive.
 func (p *partial) fill(ctx context.Context, r io.Reader, alive func()) error {
-	buf := make([]byte, copyBuffer)
+	written := make(chan []byte, pieces)
+	var hashing sync.WaitGroup
+	hashing.Go(func() {
+		for data := range written {
+			p.hash.Write(data)
+			piecePool.Put((*piece)(data[:pieceSize]))
+		}
+	})
+	defer hashing.Wait()
+	defer close(written)
 	for ctx.Err() == nil {
-		n, readErr := r.Read(buf)
+		buf := piecePool.Get().(*piece)
+		n, readErr := r.Read(buf[:])
 		if err := p.checkSize(p.size + int64(n)); err != nil {
-			return errors.Join(err, p.reset())
+			return err
 		}
 		if _, err := p.file.WriteAt(buf[:n], p.size); err != nil {
 			return &writeError{err}
 		}
-		p.hash.Write(buf[:n])
+		written <- buf[:n]
 		p.size += int64(n)
 		p.report(p.size)
 		alive()
