@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -55,10 +56,7 @@ func (s *Store) export(ctx context.Context, t *tree.Tree, dir string, epoch time
 		}
 	}
 	err := each(ctx, processors, files, func(e tree.Entry) error {
-		if err := s.copyOut(ctx, e.Content, dir+"/"+e.Path, DiskMode(e)); err != nil {
-			return err
-		}
-		return date(e)
+		return s.copyOut(ctx, e.Content, dir+"/"+e.Path, DiskMode(e), at)
 	})
 	if err != nil {
 		return err
@@ -94,31 +92,39 @@ func DiskMode(e tree.Entry) tree.Mode {
 	return e.Mode & 0o777
 }
 
-func (s *Store) copyOut(ctx context.Context, b digest.Blob, path string, mode tree.Mode) error {
+func (s *Store) copyOut(ctx context.Context, b digest.Blob, path string, mode tree.Mode, at unix.Timespec) error {
+	to, err := create(path, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := s.copyTo(ctx, b, to); err != nil {
+		return errors.Join(err, to.Close())
+	}
+	// futimens, which x/sys lacks, spares a second walk of the path.
+	times := [2]unix.Timespec{at, at}
+	if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, to.Fd(), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0); errno != 0 {
+		err = &fs.PathError{Op: "futimens", Path: path, Err: errno}
+	}
+	return errors.Join(err, unix.Fchmod(int(to.Fd()), uint32(mode)), to.Close())
+}
+
+func (s *Store) copyTo(ctx context.Context, b digest.Blob, to *os.File) error {
 	if data, ok := s.packs.read(b, s.packs.known); ok {
-		to, err := create(path, 0o600)
-		if err != nil {
-			return err
-		}
-		_, err = to.Write(data)
-		return errors.Join(err, unix.Fchmod(int(to.Fd()), uint32(mode)), to.Close())
+		_, err := to.Write(data)
+		return err
 	}
 	from, err := s.Open(ctx, b)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	to, err := create(path, 0o600)
-	if err != nil {
-		return err
-	}
 	// Between files this is copy_file_range, which reflinks where it can. The pieces let Ctrl-C in.
 	for left := b.Size; left > 0 && err == nil; left -= 256 << 20 {
 		if _, err = io.CopyN(to, from, min(left, 256<<20)); err == nil {
 			err = context.Cause(ctx)
 		}
 	}
-	return errors.Join(err, unix.Fchmod(int(to.Fd()), uint32(mode)), to.Close())
+	return err
 }
 
 // each calls do for every item, on several processors if there are enough items to share.
@@ -147,15 +153,18 @@ func each[T any](ctx context.Context, processors int, items []T, do func(T) erro
 // Stamps returns the stamps of dir and of all that Export wrote there for t. They can be trusted at once: the times
 // are the epoch, so any later write shows.
 func Stamps(t *tree.Tree, dir string) (stamp.List, error) {
-	seen, err := stamp.Take(dir, false)
-	list := append(make(stamp.List, 0, 1+len(t.Entries())), seen)
+	paths, positions := []string{dir}, []int{0}
 	for _, e := range t.Entries() {
-		if err == nil && OnDisk(e) {
-			seen, err = stamp.Take(dir+"/"+e.Path, false)
-			list = append(list, seen)
+		if OnDisk(e) {
+			paths, positions = append(paths, dir+"/"+e.Path), append(positions, len(paths))
 		}
 	}
-	return list, err
+	list := make(stamp.List, len(paths))
+	// A thread is only worth waking for some hundreds of stats.
+	return list, each(context.Background(), min(runtime.GOMAXPROCS(0), 1+len(paths)/256), positions, func(i int) (err error) {
+		list[i], err = stamp.Take(paths[i], false)
+		return err
+	})
 }
 
 // Import adds the file, link or folder at path to b under name, as owner 0:0 with mode 0644 or 0755. It follows no
