@@ -41,7 +41,6 @@ func newConfinedSite(s *setup) (*confinedSite, error) {
 		return pathError("open", path, err)
 	}
 	for _, step := range []func() error{
-		func() error { return os.Mkdir(root, 0o755) },
 		func() error { return mountRoot(root, s) },
 		func() error { return mountDevices(root + "/dev") },
 		func() error { return mountMemory(root+"/proc", 0o700) },

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"os/user"
@@ -59,11 +60,23 @@ func mapOwnIDs(attr *syscall.SysProcAttr, superuser bool) {
 	case !superuser:
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: UserID, HostID: os.Geteuid(), Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: UserID, HostID: os.Getegid(), Size: 1}}
+		// Capabilities reach only the files of mapped ids, and under sudo the
+		// cache may lie in another user's private folder.
+		if isMachineRoot() {
+			attr.UidMappings = append(attr.UidMappings, syscall.SysProcIDMap{ContainerID: UserID + 1, HostID: 1, Size: math.MaxInt32})
+			attr.GidMappings = attr.UidMappings
+		}
 	case os.Geteuid() == 0:
 		attr.UidMappings = []syscall.SysProcIDMap{{Size: idCount}}
 		attr.GidMappings = attr.UidMappings
 		attr.GidMappingsEnableSetgroups = true
 	}
+}
+
+// isMachineRoot reports whether we are root outside any user namespace that has fewer ids.
+func isMachineRoot() bool {
+	ids, _ := os.ReadFile("/proc/self/uid_map")
+	return os.Geteuid() == 0 && os.Getegid() == 0 && strings.Contains(string(ids), strconv.Itoa(math.MaxUint32))
 }
 
 // mapSubordinateIDs makes us id 0 in the namespace of pid, and our subordinate

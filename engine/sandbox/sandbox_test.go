@@ -99,6 +99,15 @@ func TestHostIsOutOfReach(t *testing.T) {
 	}
 }
 
+func TestRootReachesAnotherUsersFolder(t *testing.T) {
+	if !isMachineRoot() {
+		t.Skip("needs root")
+	}
+	p := newPool(t, Options{})
+	must(t, errors.Join(os.Chown(p.opts.Dir, 1234, 1234), os.Chmod(p.opts.Dir, 0o700)))
+	expect(t, p, Command{Files: []File{{WorkDir + "/p/in", 0o644, "in"}}}, "touch x /tmp/x; cat p/in", "in")
+}
+
 func TestNetworkIsItsOwn(t *testing.T) {
 	server, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

@@ -115,7 +115,7 @@ func (w *worker) prepare(s *setup) (err error) {
 	// a command even if our callers ignored them.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
-	for _, name := range []string{"work", "tmp"} {
+	for _, name := range []string{"work", "tmp", "root"} {
 		if err := os.Mkdir(filepath.Join(s.Scratch, name), 0o755); err != nil {
 			return fmt.Errorf("%v", err) //nolint:errorlint // a full disk is no refusal
 		}
