@@ -1,6 +1,8 @@
 package rule
 
 import (
+	"path"
+
 	"slices"
 
 	"forge/engine/label"
@@ -18,13 +20,25 @@ type Target struct {
 	// forge-out/<pkg>/<name>. Several targets may share one.
 	Dir string
 	// Outs names the files and folders in the tree that the target is about, if they are known before it is built.
-	// For a source folder it is ".".
+	// For a source folder it is ".". It is nil if they are not known, and empty if there are none.
 	Outs      []string
 	Providers []Provider
 }
 
 // IsSource reports whether t is a file or folder of the workspace.
 func (t *Target) IsSource() bool { return t.Rule == nil }
+
+// Paths returns where a command finds what t is about: its Outs, or its folder if they are not known.
+func (t *Target) Paths() []string {
+	if t.Outs == nil {
+		return []string{t.Dir}
+	}
+	paths := make([]string, len(t.Outs))
+	for i, out := range t.Outs {
+		paths[i] = path.Join(t.Dir, out)
+	}
+	return paths
+}
 
 // Provider is typed information that a target passes to those that depend on it. It is known before anything is built
 // and is no part of the target's digest. A built-in provider is a struct of plain data, used by value.

@@ -199,7 +199,7 @@ func (w *words) add(v starlark.Value) error {
 	case starlark.Int:
 		w.text = append(w.text, v.String())
 	case treeValue:
-		w.text, w.trees = append(w.text, v.paths()...), append(w.trees, v)
+		w.text, w.trees = append(w.text, v.Paths()...), append(w.trees, v)
 	default:
 		return fmt.Errorf("got %s, want a string or a tree", v.Type())
 	}

@@ -2,7 +2,6 @@ package userrule
 
 import (
 	"fmt"
-	"path"
 
 	"go.starlark.net/starlark"
 
@@ -37,18 +36,6 @@ func (treeValue) Freeze()                 {}
 func (treeValue) Truth() starlark.Bool    { return true }
 func (t treeValue) Hash() (uint32, error) { return starlark.String(t.name()).Hash() }
 
-// paths returns what a command is given for the tree: its declared outputs, or else its folder.
-func (t treeValue) paths() []string {
-	if len(t.Outs) == 0 {
-		return []string{t.Dir}
-	}
-	paths := make([]string, len(t.Outs))
-	for i, out := range t.Outs {
-		paths[i] = path.Join(t.Dir, out)
-	}
-	return paths
-}
-
 func (treeValue) AttrNames() []string { return []string{"dir", "label", "outs", "path", "paths"} }
 
 func (t treeValue) Attr(name string) (starlark.Value, error) {
@@ -60,9 +47,9 @@ func (t treeValue) Attr(name string) (starlark.Value, error) {
 	case "outs":
 		return load.List(t.Outs), nil
 	case "paths":
-		return load.List(t.paths()), nil
+		return load.List(t.Paths()), nil
 	case "path":
-		if paths := t.paths(); len(paths) == 1 {
+		if paths := t.Paths(); len(paths) == 1 {
 			return starlark.String(paths[0]), nil
 		}
 		return nil, fmt.Errorf("%s has %d outputs, and so no one path; use paths or dir", t.name(), len(t.Outs))

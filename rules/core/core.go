@@ -37,7 +37,7 @@ type filegroupAttrs struct {
 
 func filegroup(c *rule.Context, a filegroupAttrs) (rule.Result, error) {
 	// A group of the package's own sources appears to commands where those sources lie.
-	result := rule.Result{Dir: c.PackageDir}
+	result := rule.Result{Dir: c.PackageDir, Outs: []string{}}
 	parts := parts(a.Srcs)
 	for i, src := range a.Srcs {
 		if src.IsSource() {
@@ -45,12 +45,14 @@ func filegroup(c *rule.Context, a filegroupAttrs) (rule.Result, error) {
 				parts[i].At = path.Dir(src.Label.Name)
 			}
 			result.Outs = append(result.Outs, src.Label.Name)
+		} else {
+			result.Outs = append(result.Outs, src.Outs...)
 		}
 		if path.Join(c.PackageDir, parts[i].At) != src.Dir {
 			result.Dir = ""
 		}
 	}
-	if len(result.Outs) < len(a.Srcs) {
+	if slices.ContainsFunc(a.Srcs, func(src *rule.Target) bool { return src.Outs == nil }) {
 		result.Outs = nil
 	}
 	result.Tree, result.Providers = c.Step("collect", edit.Merge{Srcs: parts}), rule.Carried(a.Srcs...)

@@ -20,13 +20,7 @@ type expander struct {
 	outs   []string
 }
 
-// pathsOf returns where a command finds what t is about: its folder, if its files are not known in advance.
-func pathsOf(t *rule.Target) []string {
-	if len(t.Outs) == 0 {
-		return []string{t.Dir}
-	}
-	return under(t.Dir, t.Outs)
-}
+func pathsOf(t *rule.Target) []string { return under(".", t.Paths()) }
 
 func under(dir string, names []string) []string {
 	paths := make([]string, len(names))
