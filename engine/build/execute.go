@@ -105,15 +105,17 @@ func (d *dispatcher) run(ctx context.Context, n *node) error {
 	}
 	task := d.Reporter.Start(n.Step.String())
 	n.Began = time.Now()
-	_, t, err := d.execute(ctx, n, task)
-	if err == nil {
+	x, t, err := d.execute(ctx, n, task)
+	if err == nil && x.Unkeyed {
+		n.Tree = d.Services.Store.Remember(t)
+	} else if err == nil {
 		err = d.save(ctx, n, t)
 	}
 	if n.Ended = time.Now(); err != nil {
 		d.Reporter.Drop(task)
 		return d.fail(ctx, n, err)
 	}
-	if n.State = Ran; d.shares(n) {
+	if n.State = Ran; d.shares(n) && !x.Unkeyed {
 		d.Shared.Save(n.Portable, t, n.Log)
 	}
 	d.Reporter.Finish(task)

@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -43,14 +44,18 @@ var hostStep = sync.OnceValue(func() *step.Step {
 })
 
 // A probe describes the host as a tree of links, so that a change is explained like any other. Each tool is a link
-// tools/NAME to "DIGEST PATH", where PATH is the file that the name leads to in the end.
+// tools/NAME to "DIGEST PATH", where PATH is the file that the name leads to in the end. A package
+// database has a link of the same form.
 type probe struct {
 	Tools []string
 	// Basic says that the tools may be missing, and adds the package database.
 	Basic bool
 }
 
-const toolFolder = "tools"
+const (
+	toolFolder     = "tools"
+	databaseFolder = "package database"
+)
 
 func (probe) Traits() step.Traits { return step.Traits{Kind: step.Probe} }
 
@@ -63,9 +68,10 @@ func (p probe) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 		} else if file == "" {
 			return nil, fmt.Errorf("host_tools: found no program %q on this machine; install it, or put it on PATH", name)
 		}
-		content, _, err := x.Files.Digest(file, digest.Read)
+		var content digest.Blob
+		file, err := filepath.EvalSymlinks(file)
 		if err == nil {
-			file, err = filepath.EvalSymlinks(file)
+			content, _, err = x.Files.Digest(file, digest.Read)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("host tool %s: %w", name, err)
@@ -78,7 +84,7 @@ func (p probe) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 			return nil, fmt.Errorf("read the host's package database: %w", err)
 		}
 		if !state.IsZero() {
-			entries = append(entries, tree.NewSymlink("packages"+packageDatabases[i], state.String()))
+			entries = append(entries, tree.NewSymlink(databaseFolder+"/"+strconv.Itoa(i), state.String()+" "+packageDatabases[i]))
 		}
 	}
 	return tree.Of(entries...)
@@ -124,6 +130,19 @@ func databaseState(files *stamp.Observer, database string) (digest.Digest, error
 	}
 	content, _, err := files.Digest(database, digest.Read)
 	return content.Digest, err
+}
+
+// fileOf returns the host's file that an entry of a probe's tree describes.
+func fileOf(e tree.Entry) string {
+	_, file, _ := strings.Cut(e.Target, " ")
+	return file
+}
+
+// hostMoved reports whether the host is no longer as the job's key describes it. Unlike inputs, tools are not copied,
+// so they can change under a running build. The package database stands for the basic tools.
+func (j *Job) hostMoved(files *stamp.Observer) bool {
+	return j.Host != nil && slices.ContainsFunc(slices.Concat(j.Host.Under(databaseFolder), j.HostTools.Under(toolFolder)),
+		func(e tree.Entry) bool { return files.Moved(fileOf(e)) })
 }
 
 func checkToolNames(tools []string) error {
@@ -175,7 +194,7 @@ func (s *stage) useHost(host, declared *tree.Tree) (searchPath string, hasBash b
 func (s *stage) toolbox(found *tree.Tree, dir string) *toolbox {
 	box := &toolbox{from: found}
 	for _, e := range found.Under(toolFolder) {
-		_, file, _ := strings.Cut(e.Target, " ")
+		file := fileOf(e)
 		box.links = append(box.links, sandbox.File{Path: dir + "/" + path.Base(e.Path), Mode: fs.ModeSymlink, Data: file})
 		if shown := s.Sandbox.Installation(file); shown != "" && !slices.Contains(box.hostPaths, shown) {
 			box.hostPaths = append(box.hostPaths, shown)

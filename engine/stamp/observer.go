@@ -19,6 +19,7 @@ type Observer struct {
 	seen      map[look]Stamp
 	env       map[string]string
 	unsettled bool
+	moved     map[look]bool // whether two looks have differed
 	known     map[string]known
 	learned   bool
 }
@@ -39,7 +40,7 @@ const knownHeader = "forge-stamps 1"
 func NewObserver(digests []byte) *Observer {
 	r := wire.NewReader(knownHeader, digests)
 	n := r.Len()
-	o := &Observer{seen: make(map[look]Stamp, n), env: map[string]string{}, known: make(map[string]known, n)}
+	o := &Observer{seen: make(map[look]Stamp, n), moved: map[look]bool{}, env: map[string]string{}, known: make(map[string]known, n)}
 	for range n {
 		path := r.Text()
 		o.known[path] = known{decodeStamp(r), r.Blob()}
@@ -86,7 +87,10 @@ func (o *Observer) take(path string, follow bool) (s Stamp, settled bool, err er
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	earlier, again := o.seen[look{path, follow}]
-	o.unsettled = o.unsettled || !settled || again && earlier != seen.Stamp
+	if again && earlier != seen.Stamp {
+		o.moved[look{path, follow}], o.unsettled = true, true
+	}
+	o.unsettled = o.unsettled || !settled
 	o.seen[look{path, follow}] = seen.Stamp
 	return seen.Stamp, settled, err
 }
@@ -103,6 +107,14 @@ func (o *Observer) Getenv(name string) string {
 func (o *Observer) Stat(path string) (Stamp, error) {
 	s, _, err := o.take(path, true)
 	return s, err
+}
+
+// Moved reports whether what path leads to has changed since the first look at it.
+func (o *Observer) Moved(path string) bool {
+	_, _, err := o.take(path, true)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return err != nil || o.moved[look{path, true}]
 }
 
 // ReadLink returns the target of the link at path.

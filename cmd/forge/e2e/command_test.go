@@ -72,13 +72,14 @@ func TestFailureCanBeReplayed(t *testing.T) {
 	}
 }
 
-// startGated starts a build of the file "in". The gate is a file beside a host tool, which is no part of the key.
-func startGated(t *testing.T) (w *workspace, build *exec.Cmd, open func()) {
+// startGated starts a step that waits at a gate, and then runs more. The gate is a file beside a host tool, which is no part of the key.
+func startGated(t *testing.T, more string) (w *workspace, build *exec.Cmd, open func()) {
 	needSandbox(t)
 	t.Parallel()
 	prefix := filepath.Join(t.TempDir(), "gate")
 	w = newWorkspace(t, map[string]string{"in": "first\n", "BUILD.star": `
-genrule(name = "g", srcs = ["in"], outs = ["o"], cmd = "echo start > $@; gate; cat $< >> $@", host_tools = ["` + prefix + `/bin/gate"])`})
+genrule(name = "g", srcs = ["in"], outs = ["o"], cmd = "echo start > $@; gate; ` + more + ` >> $@", host_tools = ["` + prefix + `/bin/gate", "greet"])`})
+	w.writeTool("greet", "echo one")
 	check(t, os.MkdirAll(prefix+"/bin", 0o755))
 	check(t, os.WriteFile(prefix+"/bin/gate", []byte("#!/bin/sh\nuntil [ -e '"+prefix+"/open' ]; do sleep 0.01; done\n"), 0o755))
 	build = w.command("build", "//:g")
@@ -112,7 +113,7 @@ func (w *workspace) expectBuilds(want string) {
 }
 
 func TestInputEditedDuringItsStep(t *testing.T) {
-	w, build, open := startGated(t)
+	w, build, open := startGated(t, "cat $<")
 	w.write("in", "other\n")
 	open()
 	check(t, build.Wait())
@@ -122,8 +123,17 @@ func TestInputEditedDuringItsStep(t *testing.T) {
 	w.expectBuilds("start\nother\n")
 }
 
+func TestHostToolEditedDuringItsStep(t *testing.T) {
+	w, build, open := startGated(t, "greet")
+	w.writeTool("greet", "echo two")
+	open()
+	check(t, build.Wait())
+	w.writeTool("greet", "echo one")
+	w.expectBuilds("start\none\n")
+}
+
 func TestBuildKilledWhileAStepWrites(t *testing.T) {
-	w, build, open := startGated(t)
+	w, build, open := startGated(t, "cat $<")
 	check(t, build.Process.Kill())
 	_ = build.Wait()
 	open()
