@@ -58,9 +58,10 @@ func (w *Writer) Blob(b digest.Blob) {
 }
 
 // Finish returns the whole file.
-func (w *Writer) Finish() []byte {
-	return binary.LittleEndian.AppendUint64(w.buf, xxhash.Sum64(w.buf))
-}
+func (w *Writer) Finish() []byte { return Seal(w.buf) }
+
+// Seal appends the checksum to the body of a file.
+func Seal(body []byte) []byte { return binary.LittleEndian.AppendUint64(body, xxhash.Sum64(body)) }
 
 // Reader reads what a Writer wrote. After the first fault every method returns zero, and Finish reports it.
 type Reader struct {
