@@ -35,25 +35,20 @@ type globber struct {
 }
 
 func (g *globber) walk(sub string, above []stamp.Stamp) error {
-	abs := g.Abs(path.Join(g.dir, sub))
-	self, err := g.Files.Stat(abs)
-	if err != nil || slices.Contains(above, self) { // a link back up
-		return err
-	}
-	entries, err := g.Files.ReadDir(abs)
-	if err != nil {
+	entries, self, err := g.list(sub)
+	if err != nil || self.Exists() && slices.Contains(above, self) { // a link back up
 		return err
 	}
 	for _, e := range entries {
-		name := path.Join(sub, e.Name())
+		name := path.Join(sub, e.name)
 		wanted := matchesAny(g.include, name) && !matchesAny(g.exclude, name)
 		deeper := slices.ContainsFunc(g.include, func(pattern string) bool { return CanMatchBelow(pattern, name) })
 		if !wanted && !deeper || g.Hidden(path.Join(g.dir, name)) {
 			continue
 		}
-		isFile, isDir := e.Type().IsRegular(), e.IsDir()
-		if e.Type() == fs.ModeSymlink {
-			s, _ := g.Files.Stat(abs + "/" + e.Name()) // a link that leads nowhere matches nothing
+		isFile, isDir := e.kind.IsRegular(), e.kind.IsDir()
+		if e.kind == fs.ModeSymlink {
+			s, _ := g.Files.Stat(g.Abs(path.Join(g.dir, name))) // a link that leads nowhere matches nothing
 			isFile, isDir = s.IsFile(), s.IsDir()
 		}
 		if isDir {
@@ -73,6 +68,37 @@ func (g *globber) walk(sub string, above []stamp.Stamp) error {
 		}
 	}
 	return nil
+}
+
+type child struct {
+	name string
+	kind fs.FileMode // a link, or not known, is fs.ModeSymlink
+}
+
+// list returns the children of sub that could matter. At the top, where every pattern spells out its first part, it
+// does not read the folder: then forge-out or an editor's file appearing there does not make the next build load.
+func (g *globber) list(sub string) (children []child, self stamp.Stamp, err error) {
+	for _, pattern := range g.include {
+		first, _, _ := strings.Cut(pattern, "/")
+		if sub != "." || strings.ContainsAny(first, `*?[{\`) {
+			return g.read(g.Abs(path.Join(g.dir, sub)))
+		}
+		if c := (child{first, fs.ModeSymlink}); !slices.Contains(children, c) {
+			children = append(children, c)
+		}
+	}
+	return children, self, nil
+}
+
+func (g *globber) read(dir string) (children []child, self stamp.Stamp, err error) {
+	if self, err = g.Files.Stat(dir); err != nil {
+		return nil, self, err
+	}
+	entries, err := g.Files.ReadDir(dir)
+	for _, e := range entries {
+		children = append(children, child{e.Name(), e.Type()})
+	}
+	return children, self, err
 }
 
 func matchesAny(patterns []string, name string) bool {
