@@ -49,7 +49,7 @@ apt_packages(
         "grep",
         "make",
         "patch",
-        "python3-minimal",
+        "python3",
         "sed",
     ],
     repos = [":debian"],

@@ -80,9 +80,8 @@ func (a planner) spec(c *rule.Context, x *step.Exec, tools toolchain, root *step
 			{Name: "src", Dir: "source", Tree: a.Source},
 			{Name: "script", Dir: ".", Tree: c.Step("write script", edit.Write{Out: "plan.sh", Content: planScript})},
 			{Name: "recorder", Dir: recorders, Tree: c.Step("write recorder", edit.Write{Out: "nvcc", Content: recordScript, Executable: true})},
-			// The recorder also plays which, since Debian's exists only once its package is configured.
 			{Name: "recorder's names", Dir: recorders, Tree: c.Step("name recorder", edit.Link{Links: map[string]string{
-				tools.CXX: "nvcc", "ar": "nvcc", "which": "nvcc",
+				tools.CXX: "nvcc", "ar": "nvcc", "which": "nvcc", "python3": "nvcc",
 			}})},
 		},
 	}

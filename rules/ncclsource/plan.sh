@@ -23,4 +23,8 @@ mkdir build
 nvcc --help >build/nvcc-help
 : >/tmp/empty-sources
 FORGE_TOOL_PATH=$PATH PATH=$recorders:$PATH make -s src.build "$@" >/dev/null
+if [[ -e /tmp/failed-generators ]]; then
+	echo "NCCL's generator failed: $(head -1 /tmp/failed-generators)" >&2
+	exit 1
+fi
 while read -r file; do : >"$file"; done </tmp/empty-sources

@@ -77,6 +77,8 @@ func TestSystemNCCLFromSource(t *testing.T) {
 	w.fails(1, []string{"patch 0002-trial.patch does not apply", "src/net.cc", "Hunk #1 FAILED"}, "build", reducedFuncs, sourceTarget)
 	w.write(trialPatch, prepending("src/misc/param.cc", "int added = undeclared;"))
 	w.fails(1, []string{"compile src/misc/param.cc", "param.cc:1:13: error: 'undeclared' was not declared"}, "build", reducedFuncs, sourceTarget)
+	w.write(trialPatch, "--- a/src/device/generate.py\n+++ b/src/device/generate.py\n@@ -2 +2 @@\n-import os\n+import absent\n")
+	w.fails(1, []string{"NCCL's generator failed", "No module named 'absent'"}, "build", reducedFuncs, sourceTarget)
 
 	check(t, os.Remove(w.path(trialPatch)))
 	if files := compiled(w); len(files) > 0 || w.read(sourceLibrary) != library {
