@@ -63,9 +63,9 @@ func good(w http.ResponseWriter, r *http.Request) {
 	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
 }
 
-func noRanges(w http.ResponseWriter, _ *http.Request) { w.Write(content) }
+func noRanges(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) }
 
-func wrong(w http.ResponseWriter, _ *http.Request) { w.Write([]byte("<html>sign in</html>")) }
+func wrong(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("<html>sign in</html>")) }
 
 func status(code int) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
@@ -73,7 +73,7 @@ func status(code int) http.HandlerFunc {
 
 func drop(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Length", fmt.Sprint(len(content)))
-	w.Write(content[:1000])
+	_, _ = w.Write(content[:1000])
 	w.(http.Flusher).Flush()
 }
 

@@ -88,8 +88,9 @@ func (a *aheadReader) help() {
 		p := piece{data: (<-a.free)[:aheadPiece]}
 		// Not io.ReadFull, which would make a clean end look like a cut.
 		filled := 0
-		for n := 0; filled < aheadPiece && p.err == nil; filled += n {
-			n, p.err = a.src.Read(p.data[filled:])
+		for filled < aheadPiece && p.err == nil {
+			n, err := a.src.Read(p.data[filled:])
+			filled, p.err = filled+n, err
 		}
 		p.data = p.data[:filled]
 		if p.last = p.err != nil || len(a.free) == 0; p.last {

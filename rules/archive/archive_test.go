@@ -234,8 +234,9 @@ func TestLinksResolveInsideTheTree(t *testing.T) {
 }
 
 func TestLaterMemberReplacesOnlyItsOwnName(t *testing.T) {
-	got := mustRead(t, "x", at.Tar(at.File("a", "old"), at.HardLink("b", "a"), at.File("a", "new"), at.File("A", "upper")))
-	for name, text := range map[string]string{"a": "new", "b": "old", "A": "upper"} {
+	got := mustRead(t, "x", at.Tar(at.File("a", "old"), at.HardLink("b", "a"), at.File("a", "new"), at.File("A", "upper"),
+		at.Dir("d"), at.File("d", "was an empty folder")))
+	for name, text := range map[string]string{"a": "new", "b": "old", "A": "upper", "d": "was an empty folder"} {
 		if e, _ := got.Lookup(name); e.Content != digest.Of([]byte(text)) || e.LinkGroup != "" {
 			t.Errorf("%s is %+v", name, e)
 		}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/bzip2"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -139,7 +140,7 @@ func (g *gzipMembers) Read(p []byte) (int, error) {
 	for {
 		g.z.Multistream(false)
 		n, err := g.z.Read(p)
-		if err != io.EOF {
+		if !errors.Is(err, io.EOF) {
 			return n, err
 		}
 		if next, _ := g.src.Peek(len(gzipMagic)); string(next) != gzipMagic {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -67,7 +68,7 @@ func Select(ctx context.Context, blobs Blobs, f File, opts Options, keep func(po
 	if err != nil {
 		return nil, err
 	}
-	t, err := assemble(members, newBudget(opts.Limits))
+	t, err := assemble(ctx, members, newBudget(opts.Limits))
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", f.Name, err)
 	}
@@ -118,19 +119,19 @@ func newMember(h *tar.Header) (*member, error) {
 }
 
 // assemble lays the members down in order, as tar would on a disk.
-func assemble(members []*member, limit *budget) (*tree.Tree, error) {
-	b := tree.NewBuilder()
+func assemble(ctx context.Context, members []*member, limit *budget) (*tree.Tree, error) {
+	b, filled := tree.NewBuilder(), map[string]bool{}
 	for i, m := range members {
 		e := m.Entry
 		// Every file starts a group of its own, which the tree drops unless a
 		// hard link joins it. A name would not do, as a later member may take it.
 		e.LinkGroup = strconv.Itoa(i)
-		var err error
-		if m.hardLink != "" {
+		err := ctx.Err()
+		if err == nil && m.hardLink != "" {
 			e, err = hardLinked(b, m)
 		}
 		if err == nil {
-			err = put(b, e)
+			err = put(b, e, filled)
 		}
 		// One deep name implies many folders.
 		if err == nil && int64(b.Len()) > limit.entries {
@@ -156,14 +157,18 @@ func hardLinked(b *tree.Builder, m *member) (tree.Entry, error) {
 	return e, nil
 }
 
-func put(b *tree.Builder, e tree.Entry) error {
+// put adds e, and notes in filled the folders that are no longer empty.
+func put(b *tree.Builder, e tree.Entry, filled map[string]bool) error {
 	place, err := b.Place(e)
 	if err != nil {
 		return err
 	}
 	// Going on would silently drop all that is in the folder.
-	if old, ok := b.Lookup(place); ok && old.Kind == tree.Dir && e.Kind != tree.Dir {
+	if filled[place] && e.Kind != tree.Dir {
 		return errors.New("the archive also has a folder of that name")
+	}
+	for dir := path.Dir(place); !filled[dir]; dir = path.Dir(dir) {
+		filled[dir] = true
 	}
 	return b.Put(e)
 }

@@ -111,7 +111,7 @@ func TestInterruptedDownloadContinues(t *testing.T) {
 			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
 			return
 		}
-		w.Write(content[:1000])
+		_, _ = w.Write(content[:1000])
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 	})
