@@ -38,7 +38,7 @@ func (s *stage) useRoot(ctx context.Context, root *tree.Tree) error {
 		return sandbox.ErrNeedsSandbox
 	}
 	dir, err := s.Store.Unpacked(ctx, root, s.epoch)
-	s.command.Root.Layers = []string{dir}
+	s.command.Root.Dir = dir
 	return err
 }
 

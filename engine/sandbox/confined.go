@@ -233,7 +233,7 @@ func (c *confinedSite) showStagedWork(time int64, inScratch bool) error {
 		} else {
 			err = points.create(f)
 		}
-		if err != nil && err != unix.EEXIST {
+		if err != nil && !errors.Is(err, unix.EEXIST) {
 			return pathError("create", f.Path, err)
 		}
 		if err := bind(c.stage.at, staged, f.Path, false); err != nil {

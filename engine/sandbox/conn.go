@@ -28,8 +28,8 @@ type setup struct {
 	Machine bool
 }
 
-// A request comes with descriptors: standard output and error, standard input
-// if Stdin is set, and then the extra ones.
+// A request comes with descriptors: standard output and error, and standard
+// input if there is one.
 type request struct {
 	Argv, Env  []string
 	SearchPath string
@@ -37,7 +37,6 @@ type request struct {
 	Files      []File
 	Mounts     []Mount
 	Time       int64
-	Stdin      bool
 	Jobserver  bool
 	// Chore, if set, is to be done in a machine's root instead.
 	Chore *chore
@@ -50,8 +49,7 @@ type reply struct {
 	Inodes  []Inode
 }
 
-// maxDescriptors is the kernel's limit for one message.
-const maxDescriptors = 253
+const maxDescriptors = 3
 
 // A conn carries messages and descriptors over a blocking socket.
 type conn struct {

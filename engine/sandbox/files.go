@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"io/fs"
 	"path"
 	"slices"
@@ -34,7 +35,7 @@ func (w *fileWriter) write(f File) error {
 		return nil
 	}
 	err := w.create(f)
-	if parent := path.Dir(f.Path); err == unix.ENOENT && parent != f.Path {
+	if parent := path.Dir(f.Path); errors.Is(err, unix.ENOENT) && parent != f.Path {
 		if err := w.write(File{Path: parent, Mode: fs.ModeDir | 0o755}); err != nil {
 			return err
 		}
@@ -43,7 +44,7 @@ func (w *fileWriter) write(f File) error {
 	switch {
 	case err == nil:
 		w.made = append(w.made, f)
-	case err != unix.EEXIST || !f.Mode.IsDir():
+	case !errors.Is(err, unix.EEXIST) || !f.Mode.IsDir():
 		return pathError("create", f.Path, err)
 	}
 	if f.Mode.IsDir() {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"io"
 	"os"
 	"strconv"
@@ -56,7 +57,7 @@ func isAsNew(dir string) bool {
 	var stat unix.Stat_t
 	attributes, _ := unix.Flistxattr(fd, nil)
 	_, err = f.Readdirnames(1)
-	return err == io.EOF && attributes <= 0 && unix.Fstat(fd, &stat) == nil &&
+	return errors.Is(err, io.EOF) && attributes <= 0 && unix.Fstat(fd, &stat) == nil &&
 		stat.Mode == unix.S_IFDIR|0o755 && int(stat.Uid) == os.Geteuid() && int(stat.Gid) == os.Getegid()
 }
 

@@ -63,7 +63,7 @@ func (r *request) announceJobserver(path string, files []uintptr) ([]uintptr, er
 		return nil, pathError("open", path, err)
 	}
 	if !slices.ContainsFunc(r.Env, func(v string) bool { return strings.HasPrefix(v, "MAKEFLAGS=") }) {
-		r.Env = append(r.Env, "MAKEFLAGS="+jobs.Makeflags(path, max(jobserverFD, len(files))))
+		r.Env = append(r.Env, "MAKEFLAGS="+jobs.Makeflags(path, jobserverFD))
 	}
 	const closed = ^uintptr(0)
 	for len(files) < jobserverFD {

@@ -42,7 +42,7 @@ func (p *Pool) StartMachine() (*Machine, error) {
 	if p.opts.Unconfined {
 		return nil, ErrNeedsSandbox
 	}
-	w, err := p.start(&Root{Superuser: true}, true)
+	w, err := p.start(&Root{}, true)
 	if err != nil {
 		return nil, err
 	}
@@ -65,11 +65,10 @@ func mountMachine(s *setup) (*os.File, error) {
 	if err := mount("tmpfs", filepath.Join(s.Scratch, "tmp"), "mode=1777,size=90%"); err != nil {
 		return nil, err
 	}
-	s.Root.Writable = dir + "/root"
-	if err := os.Mkdir(s.Root.Writable, 0o755); err != nil {
+	s.Root.Dir = dir + "/root"
+	if err := os.Mkdir(s.Root.Dir, 0o755); err != nil {
 		return nil, err
 	}
-	addMountPoints(s.Root.Writable)
 	return os.Open(dir)
 }
 
@@ -89,13 +88,15 @@ func (m *Machine) Run(ctx context.Context, c *Command) error {
 	return err
 }
 
-// Assign is the function Assign for the machine's root.
+// Assign gives existing files the owners, modes and extended attributes that
+// commands should see.
 func (m *Machine) Assign(ctx context.Context, inodes []Inode) error {
 	_, err := m.do(ctx, &chore{Assign: inodes})
 	return err
 }
 
-// Reclaim is the function Reclaim for the machine's root.
+// Reclaim lists what is in the root, parents first, and then gives it all to
+// the calling user, who can read it.
 func (m *Machine) Reclaim(ctx context.Context) ([]Inode, error) {
 	return m.do(ctx, &chore{Reclaim: true})
 }

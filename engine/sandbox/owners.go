@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -35,19 +34,6 @@ type chore struct {
 	Reclaim bool
 }
 
-// Reclaim lists what is in dir, parents first, and then gives it all to the
-// calling user, who can read, move and delete it.
-func Reclaim(ctx context.Context, dir string) ([]Inode, error) {
-	return (&chore{Dir: dir, Reclaim: true}).run(ctx)
-}
-
-// Assign gives existing files in dir the owners, modes and extended attributes
-// that a superuser's command should see. Only RemoveAll can delete them then.
-func Assign(ctx context.Context, dir string, inodes []Inode) error {
-	_, err := (&chore{Dir: dir, Assign: inodes}).run(ctx)
-	return err
-}
-
 // RemoveAll is os.RemoveAll for whatever a command may have left: folders that
 // cannot be entered or written, and files of subordinate ids.
 func RemoveAll(dir string) error {
@@ -64,27 +50,21 @@ func RemoveAll(dir string) error {
 	if !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	if _, reclaimErr := Reclaim(context.Background(), dir); reclaimErr != nil {
+	if reclaimErr := (&chore{Dir: dir, Reclaim: true}).delegate(); reclaimErr != nil {
 		return errors.Join(err, reclaimErr)
 	}
 	return os.RemoveAll(dir)
 }
 
-func (c *chore) run(ctx context.Context) ([]Inode, error) {
-	if os.Geteuid() == 0 {
-		return c.do() // the sandbox's ids are the host's
-	}
-	s := &setup{Root: Root{Superuser: true}, Chore: c}
+// delegate has a worker of its own do the chore.
+func (c *chore) delegate() error {
+	s := &setup{Chore: c}
 	w, err := spawn(s)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer context.AfterFunc(ctx, w.hangUp)()
-	res, err := w.call(s)
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	return res.Inodes, errors.Join(err, w.stop())
+	_, err = w.call(s)
+	return errors.Join(err, w.stop())
 }
 
 func (c *chore) do() ([]Inode, error) {
@@ -158,7 +138,7 @@ func describe(path string, buf []byte) (inode Inode, err error) {
 		return inode, err
 	}
 	n, err := unix.Llistxattr(path, buf)
-	if err == unix.ENOTSUP || err == nil && n == 0 {
+	if errors.Is(err, unix.ENOTSUP) || err == nil && n == 0 {
 		return inode, nil
 	} else if err != nil {
 		return inode, pathError("list attributes of", path, err)

@@ -84,7 +84,7 @@ func (p *Pool) Run(ctx context.Context, c *Command) error {
 	if len(c.Argv) == 0 {
 		return errors.New("run command: no program given")
 	}
-	if p.opts.Unconfined && (!c.Root.isHost() || c.Root.Superuser) {
+	if p.opts.Unconfined && c.Root.Dir != "" {
 		return ErrNeedsSandbox
 	}
 	w, err := p.take(&c.Root)
@@ -109,7 +109,7 @@ func (p *Pool) Run(ctx context.Context, c *Command) error {
 	if !disarm() {
 		return errors.Join(context.Cause(ctx), w.stop())
 	}
-	if err != nil || c.Root.Writable != "" {
+	if err != nil {
 		err = errors.Join(err, w.stop())
 	} else {
 		p.put(w)
@@ -200,9 +200,6 @@ func (p *Pool) put(w *process) {
 }
 
 func (p *Pool) start(root *Root, machine bool) (*process, error) {
-	if len(root.Layers) > 1 && root.Writable == "" {
-		return nil, errors.New("start the sandbox: a read-only root has only one layer")
-	}
 	dir, err := p.newFolder("sandbox-")
 	if err != nil {
 		return nil, err
@@ -218,9 +215,6 @@ func (p *Pool) start(root *Root, machine bool) (*process, error) {
 	w.scratch = dir
 	if err := w.makeJobserver(); err != nil {
 		return nil, errors.Join(err, w.stop())
-	}
-	if len(root.Layers) == 0 && root.Writable != "" {
-		w.mountPoints = addMountPoints(root.Writable)
 	}
 	if _, err := w.call(&s); err != nil {
 		return nil, errors.Join(err, w.stop())
@@ -252,8 +246,8 @@ func (w *process) run(c *Command) (reply, error) {
 	}
 	err = w.conn.send(&request{
 		Argv: c.Argv, Env: c.Env, SearchPath: c.SearchPath, Dir: c.Dir, Files: c.Files, Mounts: c.Mounts,
-		Time: max(c.Time.Unix(), 0), Stdin: c.Stdin != nil, Jobserver: c.Jobs != nil,
-	}, append(files, c.ExtraFiles...)...)
+		Time: max(c.Time.Unix(), 0), Jobserver: c.Jobs != nil,
+	}, files...)
 	out.Close()
 	if err != nil {
 		return reply{}, fmt.Errorf("reach the sandbox worker: %w", err)

@@ -18,13 +18,12 @@ const workerName = "forge-sandbox-worker"
 
 // A process is the pool's end of a worker.
 type process struct {
-	cmd         *exec.Cmd
-	conn        *conn
-	root        Root
-	scratch     string
-	jobserver   *jobs.Fifo
-	mountPoints []string // made in a writable root, to be taken out again
-	buffer      [32 << 10]byte
+	cmd       *exec.Cmd
+	conn      *conn
+	root      Root
+	scratch   string
+	jobserver *jobs.Fifo
+	buffer    [32 << 10]byte
 }
 
 // spawn starts a worker, which then waits to be sent s.
@@ -42,7 +41,7 @@ func spawn(s *setup) (*process, error) {
 		attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID |
 			unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 		attr.AmbientCaps = workerCapabilities()
-		mapOwnIDs(attr, s.Root.Superuser)
+		mapOwnIDs(attr, s.Machine || s.Chore != nil)
 	}
 	w := &process{conn: newConn(fds[0]), root: s.Root, cmd: &exec.Cmd{
 		Path:        "/proc/self/exe",
@@ -111,9 +110,6 @@ func (w *process) stop() error {
 	w.conn.close()
 	if w.jobserver != nil {
 		_ = w.jobserver.Close() // nothing in it is worth keeping
-	}
-	for _, dir := range w.mountPoints {
-		_ = os.Remove(dir) // empty, since a mount covered it
 	}
 	if w.scratch == "" {
 		return nil

@@ -33,49 +33,29 @@ func within(path, dir string) bool {
 	return ok && (rest == "" || rest[0] == '/')
 }
 
-// addMountPoints makes those of ownFolders that dir lacks, and returns them.
-func addMountPoints(dir string) (made []string) {
-	for _, name := range ownFolders {
-		// Whatever else goes wrong here, the mount will report.
-		if path := filepath.Join(dir, name); os.Mkdir(path, 0o755) == nil {
-			made = append(made, path)
-		}
-	}
-	return made
-}
-
 // mountRoot builds the root at dir, with TempDir and the mount points for the
 // other ownFolders.
-func mountRoot(dir string, s *setup) error {
-	var err error
-	switch layers := s.Root.Layers; {
-	case s.Root.Writable != "" && len(layers) > 0:
-		err = mountOverlay(dir, s)
-	case s.Root.Writable != "":
-		err = bind(unix.AT_FDCWD, s.Root.Writable, dir, true)
-	default:
+func mountRoot(dir string, s *setup) (err error) {
+	if s.Machine {
+		err = bind(unix.AT_FDCWD, s.Root.Dir, dir, true)
+	} else {
 		err = mountMemory(dir, 0o755)
-		addMountPoints(dir)
-	}
-	if err != nil {
-		return err
 	}
 	for _, name := range ownFolders {
-		// A link would take the mount somewhere on the host's side.
-		if info, err := os.Lstat(filepath.Join(dir, name)); err != nil || !info.IsDir() {
-			return fmt.Errorf("prepare the root: /%s is not a folder", name)
+		if err == nil {
+			err = os.Mkdir(filepath.Join(dir, name), 0o755)
 		}
 	}
-	if err := bind(unix.AT_FDCWD, filepath.Join(s.Scratch, "tmp"), dir+TempDir, true); err != nil {
-		return err
+	if err == nil {
+		err = bind(unix.AT_FDCWD, filepath.Join(s.Scratch, "tmp"), dir+TempDir, true)
 	}
 	switch {
-	case s.Root.Writable != "":
-		return nil
-	case s.Root.isHost():
+	case err != nil || s.Machine:
+		return err
+	case s.Root.Dir == "":
 		err = showHost(dir, s)
 	default:
-		err = showLayer(dir, s.Root.Layers[0])
+		err = showFolder(dir, s.Root.Dir)
 	}
 	if err != nil {
 		return err
@@ -83,36 +63,12 @@ func mountRoot(dir string, s *setup) error {
 	return seal(dir)
 }
 
-func mountOverlay(dir string, s *setup) error {
-	skeleton, work := filepath.Join(s.Scratch, "skeleton"), filepath.Join(s.Scratch, "overlay")
-	if err := errors.Join(os.Mkdir(skeleton, 0o755), os.Mkdir(work, 0o755)); err != nil {
-		return err
-	}
-	addMountPoints(skeleton)
-	// Naming the folders by descriptor avoids the commas and colons in paths.
-	var names []string
-	for _, path := range append([]string{s.Root.Writable, work, skeleton}, s.Root.Layers...) {
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		names = append(names, fmt.Sprint("/proc/self/fd/", f.Fd()))
-	}
-	slices.Reverse(names[2:])
-	options := fmt.Sprintf("userxattr,volatile,upperdir=%s,workdir=%s,lowerdir=%s", names[0], names[1], strings.Join(names[2:], ":"))
-	if err := unix.Mount("overlay", dir, "overlay", 0, options); err != nil {
-		return fmt.Errorf("mount an overlay on %s: %v; it needs a local file system with extended attributes, "+ //nolint:errorlint // the remedy is not RefusedError's
-			"such as ext4, XFS or Btrfs, and not a container's own overlay", s.Root.Writable, err)
-	}
-	return nil
-}
-
-func showLayer(dir, layer string) error {
-	entries, err := os.ReadDir(layer)
+// showFolder shows what is in source entry by entry, since it need not have ownFolders.
+func showFolder(dir, source string) error {
+	entries, err := os.ReadDir(source)
 	for _, e := range entries {
 		if err == nil && !slices.Contains(ownFolders, e.Name()) {
-			err = show(filepath.Join(layer, e.Name()), filepath.Join(dir, e.Name()))
+			err = show(filepath.Join(source, e.Name()), filepath.Join(dir, e.Name()))
 		}
 	}
 	return err

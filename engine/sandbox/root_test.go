@@ -6,8 +6,6 @@ import (
 	"os/user"
 	"strings"
 	"testing"
-
-	"golang.org/x/sys/unix"
 )
 
 // borrowedRoot returns a folder that is a working root once usr is mounted in it.
@@ -28,7 +26,7 @@ func borrowedRoot(t *testing.T) (dir string, usr []Mount) {
 
 func TestReadOnlyRoot(t *testing.T) {
 	dir, usr := borrowedRoot(t)
-	c := Command{Root: Root{Layers: []string{dir}}, Mounts: usr}
+	c := Command{Root: Root{Dir: dir}, Mounts: usr}
 	p := newPool(t, Options{})
 	for range 2 {
 		expect(t, p, c, `test ! -w /; test ! -w /etc/release; touch /tmp/x x; echo $(ls /etc; cat /etc/release)`, "old release own")
@@ -39,40 +37,38 @@ func TestReadOnlyRoot(t *testing.T) {
 	}
 }
 
-func TestWritableRootKeepsOwners(t *testing.T) {
-	if _, err := Reclaim(t.Context(), t.TempDir()); strings.Contains(errorText(err), "map subordinate ids") {
+// inMachine runs a script as the superuser, and returns its output.
+func inMachine(t *testing.T, c Command, script string) string {
+	m, err := newPool(t, Options{}).StartMachine()
+	if strings.Contains(errorText(err), "map subordinate ids") {
 		t.Skip(err)
 	}
-	for _, overlay := range []bool{false, true} {
-		dir, usr := borrowedRoot(t)
-		must(t, Assign(t.Context(), dir, []Inode{{Path: "etc/release", Mode: unix.S_IFREG | 0o640, GID: 42}}))
-		c := Command{Root: Root{Writable: dir, Superuser: true}, Mounts: usr, Files: []File{{WorkDir + "/in", 0o644, ""}}}
-		if overlay {
-			c.Root.Layers, c.Root.Writable = []string{dir}, t.TempDir()
-		}
-		expect(t, newPool(t, Options{}), c, `
-			(mount -o remount,bind,rw in || umount in || echo x >in) 2>/dev/null && echo changed
-			mkdir -m 700 /private; touch /private/a; ln /private/a /private/b; chown -R 7:65534 /private; chmod 4755 /private/a
-			rm /etc/old
-			echo $(id -u; stat -c %g /etc/release)`, "0 42")
-		inodes, err := Reclaim(t.Context(), c.Root.Writable)
-		must(t, err)
-		got := map[string]Inode{}
-		for _, inode := range inodes {
-			got[inode.Path] = inode
-		}
-		if b := got["private/b"]; b.Mode != unix.S_IFREG|0o4755 || b.UID != 7 || b.GID != 65534 || b.Number != got["private/a"].Number {
-			t.Errorf("overlay %v: private/b is %+v", overlay, b)
-		}
-		if whiteout := got["etc/old"].Mode&unix.S_IFMT == unix.S_IFCHR; whiteout != overlay {
-			t.Errorf("overlay %v: etc/old is %+v", overlay, got["etc/old"])
-		}
-		if _, ok := got["forge"]; ok {
-			t.Errorf("overlay %v: a mount point was left", overlay)
-		}
-		must(t, Assign(t.Context(), c.Root.Writable, []Inode{got["private"]}))
-		must(t, RemoveAll(c.Root.Writable+"/private"))
+	must(t, err)
+	defer m.Close()
+	dir, usr := borrowedRoot(t)
+	must(t, os.CopyFS(m.Dir, os.DirFS(dir)))
+	var out strings.Builder
+	c.Argv, c.Env = []string{"sh", "-ec", script}, []string{"PATH=/usr/bin:/bin"}
+	c.Mounts, c.Output = append(c.Mounts, usr...), &out
+	if err := m.Run(t.Context(), &c); err != nil {
+		t.Fatalf("%v\n%s", err, &out)
 	}
+	return out.String()
+}
+
+func TestSuperuserCannotChangeInputs(t *testing.T) {
+	out := inMachine(t, Command{Files: []File{{WorkDir + "/in", 0o644, "same\n"}}}, `
+		(mount -o remount,bind,rw in || umount in || echo x >in || chmod 666 in) 2>/dev/null && echo changed
+		id -u; cat in`)
+	if out != "0\nsame\n" {
+		t.Errorf("got %q", out)
+	}
+}
+
+func TestRemoveAllDeletesFilesOfOtherOwners(t *testing.T) {
+	dir := t.TempDir()
+	inMachine(t, Command{Mounts: []Mount{{dir, WorkDir + "/out", true}}}, `mkdir -m 700 out/d; touch out/d/f; chown -R 7:65534 out/d`)
+	must(t, RemoveAll(dir+"/d"))
 }
 
 func TestSubordinateRange(t *testing.T) {

@@ -34,7 +34,7 @@ const (
 	TempDir = "/tmp"
 	// Hostname is the machine's name, and the name of the user.
 	Hostname = "forge"
-	// UserID is the user and group id, unless the root asks for the superuser.
+	// UserID is the user and group id, outside a Machine.
 	// It is not 0, because tar and cp would then try to restore owners.
 	UserID = 1000
 )
@@ -62,8 +62,6 @@ type Command struct {
 	Output io.Writer
 	// Stdout, if set, takes standard output in place of Output.
 	Stdout *os.File
-	// ExtraFiles become descriptors 3, 4 and so on.
-	ExtraFiles []*os.File
 	// Timeout of zero means none.
 	Timeout time.Duration
 	// Jobs, if set, is shared with the command through a make jobserver. The
@@ -77,17 +75,8 @@ type Command struct {
 // system folders, read-only. Base, TempDir, /dev and /proc are always the
 // sandbox's own.
 type Root struct {
-	// Layers are host folders that replace the host's system, lowest first.
-	// Several of them need Writable.
-	Layers []string
-	// Writable is a host folder that receives changes to the root. With Layers
-	// it is the upper folder of an overlay, on the same file system as the
-	// pool's folder: a deletion is a character device 0:0, and a replaced
-	// folder has the attribute user.overlay.opaque. Alone, it is the root.
-	Writable string
-	// Superuser runs the command as user 0, able to give files to ids up to
-	// 65535. See Reclaim for getting them back.
-	Superuser bool
+	// Dir is a host folder to show, read-only, in place of the host's system.
+	Dir string
 	// HostPaths are further files and folders of the host, shown read-only
 	// under their own names. They must hold no symbolic link.
 	HostPaths []string
@@ -96,12 +85,8 @@ type Root struct {
 	Files []File
 }
 
-func (r *Root) isHost() bool { return len(r.Layers) == 0 && r.Writable == "" }
-
 func (r *Root) equal(o *Root) bool {
-	return r.Writable == o.Writable && r.Superuser == o.Superuser &&
-		slices.Equal(r.Layers, o.Layers) && slices.Equal(r.HostPaths, o.HostPaths) &&
-		slices.Equal(r.Files, o.Files)
+	return r.Dir == o.Dir && slices.Equal(r.HostPaths, o.HostPaths) && slices.Equal(r.Files, o.Files)
 }
 
 // A File is a read-only file, folder or symbolic link at an absolute path in

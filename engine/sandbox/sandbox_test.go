@@ -165,8 +165,8 @@ func TestFailures(t *testing.T) {
 	})
 }
 
-// daemon leaves a process that holds descriptor 3 for as long as it lives.
-const daemon = `(setsid sh -c 'echo up >&3; exec sleep 100' &); sleep 100`
+// daemon leaves a process that holds standard output for as long as it lives.
+const daemon = `(setsid sh -c 'echo up; exec sleep 100' &); sleep 100`
 
 // expectEnd waits for the daemon, calls end, and expects the daemon to die.
 func expectEnd(t *testing.T, r, w *os.File, end func()) {
@@ -187,7 +187,7 @@ func TestCancellingKillsEverything(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		done := make(chan error)
 		go func() {
-			_, err := try(ctx, p, Command{ExtraFiles: []*os.File{w}}, daemon)
+			_, err := try(ctx, p, Command{Stdout: w}, daemon)
 			done <- err
 		}()
 		expectEnd(t, r, w, func() {
@@ -202,7 +202,7 @@ func TestCancellingKillsEverything(t *testing.T) {
 func TestNoProcessOutlivesAKilledPool(t *testing.T) {
 	if dir := os.Getenv("POOL_DIR"); dir != "" {
 		p := NewPool(Options{Dir: dir, Unconfined: os.Getenv("UNCONFINED") == "true"})
-		_, err := try(t.Context(), p, Command{ExtraFiles: []*os.File{os.NewFile(3, "")}}, daemon)
+		_, err := try(t.Context(), p, Command{Stdout: os.NewFile(3, "")}, daemon)
 		t.Fatal(err)
 	}
 	bothModes(t, func(t *testing.T, p *Pool) {

@@ -61,8 +61,8 @@ func (w *worker) serve() {
 	}
 	if s.Chore != nil {
 		go w.exitOnHangUp()
-		inodes, err := s.Chore.do()
-		_ = w.conn.send(&reply{Inodes: inodes, Err: errorText(err)})
+		_, err := s.Chore.do()
+		_ = w.conn.send(&reply{Err: errorText(err)})
 		return
 	}
 	if err := w.prepare(&s); err != nil {
@@ -153,12 +153,9 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 		return 0, fmt.Errorf("prepare the sandbox: %w", err)
 	}
 	// Our own standard input is /dev/null.
-	files, extra := []uintptr{0, uintptr(fds[0]), uintptr(fds[1])}, fds[2:]
-	if r.Stdin {
-		files[0], extra = uintptr(extra[0]), extra[1:]
-	}
-	for _, fd := range extra {
-		files = append(files, uintptr(fd))
+	files := []uintptr{0, uintptr(fds[0]), uintptr(fds[1])}
+	if len(fds) > 2 {
+		files[0] = uintptr(fds[2])
 	}
 	program, err := lookPath(r)
 	if err != nil {
@@ -190,7 +187,7 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 		// Orphans come to us, and are reaped on the way.
 		var status syscall.WaitStatus
 		ended, err := syscall.Wait4(-1, &status, 0, nil)
-		if ended == pid || err != nil && err != unix.EINTR {
+		if ended == pid || err != nil && !errors.Is(err, unix.EINTR) {
 			return status, err
 		}
 	}

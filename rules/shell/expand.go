@@ -67,9 +67,10 @@ func (e *expander) script(cmd string) (string, error) {
 func cutVariable(text string) (variable, rest string, found bool) {
 	depth := 0
 	for i, c := range []byte(text) {
-		if c == '(' {
+		switch c {
+		case '(':
 			depth++
-		} else if c == ')' {
+		case ')':
 			if depth--; depth < 0 {
 				return text[:i], text[i+1:], true
 			}
