@@ -182,8 +182,10 @@ func (tagPin) Fits(entry lock.Entry) bool {
 // Holds takes the image's name in full or by its last part, with or without the tag.
 func (p tagPin) Holds(_ lock.Entry, text string) bool {
 	repository := p.Tag[:strings.LastIndexByte(p.Tag, ':')]
-	ref, err := parseReference(text)
-	return text == "*" || text == path.Base(repository) || text == repository || err == nil && ref.Name() == p.Tag
+	if ref, err := parseReference(text, name.WithDefaultTag(p.Tag[len(repository)+1:])); err == nil && ref.Name() == p.Tag {
+		return true
+	}
+	return text == "*" || text == path.Base(repository) || text == path.Base(p.Tag)
 }
 
 func (p tagPin) Resolve(ctx context.Context, x *step.Exec, old lock.Entry, _ []string) (lock.Entry, error) {

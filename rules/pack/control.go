@@ -57,7 +57,7 @@ func debRule(c *rule.Context, a debAttrs) (rule.Result, error) {
 // control returns the control file, all but its Installed-Size.
 func (a debAttrs) control() (string, error) {
 	if !isLowerName(a.Package) || strings.Contains(a.Package, "_") || len(a.Package) < 2 {
-		return "", fmt.Errorf("package: %q is not a Debian package name, which has two or more of a-z, 0-9, +, - and .", a.Package)
+		return "", fmt.Errorf("package: %q is not a Debian package name, which has two or more of a-z, 0-9 and \"+-.\"", a.Package)
 	}
 	if _, err := version.Parse(a.Version); err != nil {
 		return "", fmt.Errorf("version %q: %w", a.Version, err)

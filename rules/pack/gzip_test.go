@@ -25,7 +25,7 @@ func TestGzipBytesDependOnlyOnTheText(t *testing.T) {
 			var packed bytes.Buffer
 			w := newGzipWriter(&packed, pool)
 			for piece := range slices.Chunk(text[:size], c.write) {
-				w.Write(piece)
+				_, _ = w.Write(piece) // Close repeats any error
 			}
 			if err := w.Close(); err != nil {
 				t.Fatal(err)
@@ -59,7 +59,7 @@ func (d *fullDisk) Write(p []byte) (int, error) {
 func TestGzipReportsAWriteErrorAndReturnsItsSlots(t *testing.T) {
 	pool := jobs.New(2)
 	w := newGzipWriter(&fullDisk{len(gzipHeader)}, pool)
-	w.Write(make([]byte, 8*gzipChunk))
+	_, _ = w.Write(make([]byte, 8*gzipChunk))
 	if err := w.Close(); !errors.Is(err, io.ErrShortWrite) {
 		t.Errorf("got %v", err)
 	}

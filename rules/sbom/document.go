@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"path"
 	"regexp"
 	"slices"
@@ -49,6 +50,10 @@ func (a describe) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	packages, err := installed(ctx, x.Store, root, a.Locked)
 	if err != nil {
 		return nil, err
+	}
+	// An empty list would pass every scan.
+	if len(packages)+len(a.Downloads) == 0 {
+		return nil, errors.New("root has no installed package and no file from a download; for an image or an archive, give the tree that it is made of")
 	}
 	// Scanners pick their advisories by the release, which a vendor's repository
 	// or a bare package does not state. Those take the system's.

@@ -47,6 +47,12 @@ func TestSBOMPackageURLsCarryTheDistribution(t *testing.T) {
 	}
 }
 
+func TestSBOMOfNothingIsRefused(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, map[string]string{"files/a": "a", "BUILD.star": "oci_image(name = 'oci', root = 'files')\nsbom(name = 'sbom', root = ':oci')"})
+	w.fails(1, []string{"no installed package"}, "build", ":sbom")
+}
+
 func TestSBOMTracesFilesToTheirPackage(t *testing.T) {
 	t.Parallel()
 	const version = "2.28.9-1+cuda13.0"

@@ -177,7 +177,7 @@ func Serve(t testing.TB, files map[string][]byte) *Server {
 			http.NotFound(w, r)
 			return
 		}
-		w.Write(data)
+		_, _ = w.Write(data) // a client may hang up
 	}))
 	t.Cleanup(server.Close)
 	s.URL = server.URL

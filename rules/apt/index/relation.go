@@ -56,10 +56,8 @@ func ParseClauses(field, arch string) ([]Clause, error) {
 		var clause Clause
 		for _, p := range relation.Possibilities {
 			t := Term{Name: p.Name}
-			if p.Arch != nil {
-				if q := p.Arch.String(); q != "any" && q != "native" && q != arch {
-					t.Name += ":" + q
-				}
+			if p.Arch != nil && !isOwn(*p.Arch, arch) {
+				t.Name += ":" + p.Arch.CPU
 			}
 			if p.Version != nil {
 				t.Op, t.Version = p.Version.Operator, strings.TrimSpace(p.Version.Number)
@@ -74,6 +72,15 @@ func ParseClauses(field, arch string) ([]Clause, error) {
 		}
 	}
 	return clauses, nil
+}
+
+// isOwn compares parsed forms, because Arch.String panics on some odd qualifiers.
+func isOwn(qualifier dependency.Arch, arch string) bool {
+	if qualifier.CPU == "any" || qualifier.CPU == "native" {
+		return true
+	}
+	own, err := dependency.ParseArch(arch)
+	return err == nil && *own == qualifier
 }
 
 // Relations are a package's parsed relation fields. For the finished system,

@@ -116,6 +116,9 @@ func (k *Keyring) verifyOne(signed []byte, sig *packet.Signature, snapshot bool)
 	if sig.Hash == crypto.SHA1 || sig.Hash == crypto.MD5 || sig.Hash == crypto.RIPEMD160 {
 		return fmt.Errorf("but with %v, which can be forged", sig.Hash)
 	}
+	if sig.IssuerKeyId == nil {
+		return errors.New("so it cannot be checked")
+	}
 	var alone bytes.Buffer
 	if err := sig.Serialize(&alone); err != nil {
 		return fmt.Errorf("but the signature is damaged: %w", err)
@@ -128,6 +131,8 @@ func (k *Keyring) verifyOne(signed []byte, sig *packet.Signature, snapshot bool)
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, pgperrors.ErrUnknownIssuer) && len(k.keys.KeysById(*sig.IssuerKeyId)) > 0:
+		return errors.New("which is not marked as a signing key")
 	case errors.Is(err, pgperrors.ErrUnknownIssuer):
 		return errors.New("which is not in the keyring")
 	case errors.Is(err, pgperrors.ErrKeyExpired):

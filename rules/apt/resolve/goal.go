@@ -49,7 +49,10 @@ func (s *solver) node(p *index.Package) *node {
 	n := &node{Package: p}
 	s.nodes[p] = n
 	var err error
-	if n.Relations, err = p.Relations(s.index.Arch); err != nil {
+	if s.parsed[p] == nil {
+		s.parsed[p], err = p.Relations(s.index.Arch)
+	}
+	if n.Relations = s.parsed[p]; err != nil {
 		n.Relations = &index.Relations{Offers: []index.Term{{Name: p.Name, Op: "=", Version: p.Version}}}
 		n.unusable = "has a malformed index entry: " + err.Error()
 	}

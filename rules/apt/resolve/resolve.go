@@ -57,22 +57,25 @@ type Solution struct {
 // Solve resolves a request. If it is impossible, the error shows the chain of
 // dependencies that leads to the obstacle.
 func Solve(ctx context.Context, x *index.Index, req Request) (*Solution, error) {
-	held := map[string]*index.Package{}
-	s := newSolver(ctx, x, req, held)
-	if err := s.run(); err != nil {
-		return nil, err
+	p := newProblem(ctx, x, req)
+	s, dead := p.solve()
+	if dead != nil && ctx.Err() == nil {
+		return nil, fmt.Errorf("no set of packages meets the request:\n%s", s.explain(dead))
 	}
 	// Merely preferring the new version would not do: a kept package that wants
 	// the old one exactly would win. So each version is demanded in turn.
 	for _, name := range req.Update {
-		for _, p := range x.Versions(name) {
-			held[name] = p
-			moved := newSolver(ctx, x, req, held)
-			if moved.run() == nil && (moved.chosen[name] != nil || s.chosen[name] == nil) {
+		for _, version := range x.Versions(name) {
+			p.held[name] = version
+			now := s.chosen[name]
+			if now != nil && now.Package == version {
+				break
+			}
+			if moved, dead := p.solve(); dead == nil && (moved.chosen[name] != nil || now == nil) {
 				s = moved
 				break
 			}
-			delete(held, name)
+			delete(p.held, name)
 		}
 	}
 	if err := ctx.Err(); err != nil {
@@ -85,10 +88,14 @@ func (s *solver) solution() *Solution {
 	nodes := slices.SortedFunc(maps.Values(s.chosen), func(a, b *node) int { return strings.Compare(a.Name, b.Name) })
 	bootstrap := s.closure(slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return !n.Essential }))
 	sol := &Solution{}
-	limits := map[string][]index.Term{}
+	limits, requested := map[string][]index.Term{}, map[*node]bool{}
+	for _, g := range s.roots {
+		if !g.essential {
+			requested[g.metBy()] = true
+		}
+	}
 	for _, n := range nodes {
-		c := Choice{Package: n.Package, Bootstrap: bootstrap[n]}
-		c.Requested = slices.ContainsFunc(s.roots, func(g *goal) bool { return !g.essential && slices.Contains(g.options, n) })
+		c := Choice{Package: n.Package, Requested: requested[n], Bootstrap: bootstrap[n]}
 		if parent := n.goal.parent; parent != nil && !c.Requested && !n.Essential {
 			c.NeededBy = parent.Name
 		}
@@ -153,14 +160,12 @@ func (s *solver) rootGoals() []*goal {
 			goals = append(goals, s.newGoal(clause, nil))
 		}
 	}
-	slices.SortFunc(goals, func(a, b *goal) int { return strings.Compare(fmt.Sprint(a.clause), fmt.Sprint(b.clause)) })
-	if s.req.Essential {
-		for _, name := range s.index.Essential() {
-			if _, ok := s.provided[name]; !ok && !slices.Contains(s.req.Exclude, name) {
-				g := s.newGoal(index.Clause{{Name: name}}, nil)
-				g.essential = true
-				goals = append(goals, g)
-			}
+	slices.SortFunc(goals, func(a, b *goal) int { return strings.Compare(a.clause.String(), b.clause.String()) })
+	for _, name := range s.essential {
+		if _, ok := s.provided[name]; !ok && !slices.Contains(s.req.Exclude, name) {
+			g := s.newGoal(index.Clause{{Name: name}}, nil)
+			g.essential = true
+			goals = append(goals, g)
 		}
 	}
 	return goals

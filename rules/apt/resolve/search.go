@@ -2,20 +2,28 @@ package resolve
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"forge/rules/apt/index"
 )
 
-type solver struct {
-	ctx        context.Context
-	index      *index.Index
-	req        Request
-	provided   map[string]index.Term
+// problem is what all searches for one request share.
+type problem struct {
+	ctx       context.Context
+	index     *index.Index
+	req       Request
+	essential []string
+	provided  map[string]index.Term
+	// kept is the version to prefer for a name; held, the only one to allow.
 	kept, held map[string]*index.Package
-	nodes      map[*index.Package]*node
-	roots      []*goal
+	parsed     map[*index.Package]*index.Relations
+}
+
+// solver is one search.
+type solver struct {
+	*problem
+	nodes map[*index.Package]*node
+	roots []*goal
 
 	// The partial solution. offered and opposed list the chosen packages that
 	// answer to a name and that conflict with one.
@@ -71,31 +79,31 @@ func (a *agenda) next() *goal {
 	return nil
 }
 
-func newSolver(ctx context.Context, x *index.Index, req Request, held map[string]*index.Package) *solver {
-	s := &solver{
-		ctx: ctx, index: x, req: req, held: held,
-		provided: map[string]index.Term{}, kept: map[string]*index.Package{}, nodes: map[*index.Package]*node{},
-		chosen: map[string]*node{}, offered: map[string][]*node{}, opposed: map[string][]*node{},
+func newProblem(ctx context.Context, x *index.Index, req Request) *problem {
+	p := &problem{
+		ctx: ctx, index: x, req: req, provided: map[string]index.Term{},
+		kept: map[string]*index.Package{}, held: map[string]*index.Package{}, parsed: map[*index.Package]*index.Relations{},
+	}
+	if req.Essential {
+		p.essential = x.Essential()
 	}
 	for _, t := range req.Provided {
-		s.provided[t.Name] = t
+		p.provided[t.Name] = t
 	}
-	for _, p := range req.Keep {
-		s.kept[p.Name] = p
+	for _, kept := range req.Keep {
+		p.kept[kept.Name] = kept
 	}
-	s.roots = s.rootGoals()
-	return s
+	return p
 }
 
-func (s *solver) run() error {
-	dead := s.search(agenda{}.with(s.roots))
-	if err := s.ctx.Err(); err != nil {
-		return err
+// solve searches afresh. The solver holds a solution if there is no dead end.
+func (p *problem) solve() (*solver, *deadEnd) {
+	s := &solver{
+		problem: p, nodes: map[*index.Package]*node{},
+		chosen: map[string]*node{}, offered: map[string][]*node{}, opposed: map[string][]*node{},
 	}
-	if dead != nil {
-		return fmt.Errorf("no set of packages meets the request:\n%s", s.explain(dead))
-	}
-	return nil
+	s.roots = s.rootGoals()
+	return s, s.search(agenda{}.with(s.roots))
 }
 
 // search meets every goal and returns nil, or leaves the partial solution as it
