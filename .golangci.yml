@@ -12,6 +12,9 @@ linters:
     - unconvert
     - usestdlibvars
     - wastedassign
+  settings:
+    misspell:
+      ignore-rules: [rela, substituters] # words of ELF and of Nix
   exclusions:
     presets: [std-error-handling]
 formatters:

@@ -202,7 +202,7 @@ func (in *inspection) dlopenNCCL(c consumer, p *ldso.Process, caller *ldso.Loade
 		}
 	}
 	for _, miss := range misses {
-		hasCopy := slices.ContainsFunc(in.report.Libraries, func(l *Library) bool { return l.Soname == miss.Name })
+		hasCopy := slices.ContainsFunc(in.report.Libraries, func(l *Library) bool { return l.Product == productOf(miss.Name) })
 		if len(miss.Rejected) > 0 && !in.partial || c.named && hasCopy && len(misses) == len(products()) {
 			in.failMiss(c, p, miss)
 		}

@@ -1,14 +1,15 @@
 package gpu
 
 import (
-	"bytes"
-	"compress/gzip"
 	stdelf "debug/elf"
+	"errors"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
+	"forge/rules/archive/archivetest"
 	"forge/rules/elf/elftest"
 	"forge/rules/elf/sysroot"
 )
@@ -51,13 +52,7 @@ func module(version, kernel string) string {
 	return elftest.Object{Sections: map[string][]byte{".modinfo": []byte(info)}}.String()
 }
 
-func gzipped(text string) string {
-	var b bytes.Buffer
-	w := gzip.NewWriter(&b)
-	w.Write([]byte(text))
-	w.Close()
-	return b.String()
-}
+func gzipped(text string) string { return string(archivetest.Compress(".gz", []byte(text))) }
 
 func withDriver(version string, more files) files {
 	all := files{libDir + "libcuda.so." + version: driver, libDir + libcuda: "-> libcuda.so." + version}
@@ -290,6 +285,18 @@ func TestDriver(t *testing.T) {
 			options: Options{Env: map[string]string{"LD_LIBRARY_PATH": "/usr/local/cuda/lib64/stubs"}}, kinds: []Kind{LinkStub}},
 		"a stub copied into place": {files: files{libDir + libcuda: stub}, kinds: []Kind{LinkStub}},
 	})
+}
+
+func TestSetuidIgnoresTheEnvironment(t *testing.T) {
+	root, dir := elftest.Debian(), t.TempDir()
+	root["/opt/libnccl.so.2"], root["/train"] = newNCCL, program(elftest.Object{})
+	if err := errors.Join(root.Write(dir), os.Chmod(dir+"/train", 0o755|os.ModeSetuid)); err != nil {
+		t.Fatal(err)
+	}
+	r, err := Inspect(t.Context(), Subject{Root: sysroot.New(sysroot.Dir(dir))}, Options{Env: map[string]string{"LD_LIBRARY_PATH": "/opt"}})
+	if err != nil || !strings.Contains(r.Problems(), "/train is setuid or setgid, so it ignores LD_LIBRARY_PATH") {
+		t.Errorf("got %v, %v", r, err)
+	}
 }
 
 func TestPackageIsNotASystem(t *testing.T) {

@@ -114,6 +114,9 @@ func (in *inspection) failMiss(c consumer, p *ldso.Process, miss ldso.Miss) {
 		message += "; there is one at " + elsewhere
 		files, fix = append(files, elsewhere), in.howToReach(elsewhere, miss.Name)
 	}
+	if c.object != nil && c.object.Setuid && in.Env["LD_LIBRARY_PATH"] != "" {
+		message += "; " + c.name + " is setuid or setgid, so it ignores LD_LIBRARY_PATH"
+	}
 	in.fail(MissingLibrary, files, message, fix)
 }
 

@@ -110,7 +110,7 @@ type Process struct {
 
 // Start loads a program and all that it needs.
 func (l *Loader) Start(program *Object, options Options) *Process {
-	if program.setuid {
+	if program.Setuid {
 		options.LibraryPath, options.Preload = "", ""
 	}
 	p := l.newProcess(program.Arch, options)

@@ -15,9 +15,10 @@ type Object struct {
 	Interpreter string
 	elf.Dynamic
 	Library bool
+	// Setuid is true for setgid too. Such a program ignores the loader's variables.
+	Setuid bool
 
 	loader  *Loader
-	setuid  bool
 	symbols *symbolTable
 }
 
@@ -34,7 +35,7 @@ func (l *Loader) Open(name string) (*Object, error) {
 	}
 	result, ok := l.objects[real]
 	if !ok {
-		o := &Object{Path: real, loader: l, setuid: entry.Mode&(fs.ModeSetuid|fs.ModeSetgid) != 0}
+		o := &Object{Path: real, loader: l, Setuid: entry.Mode&(fs.ModeSetuid|fs.ModeSetgid) != 0}
 		result.err = o.Read(func(f *elf.File) error {
 			o.Arch, o.Interpreter, o.Dynamic, o.Library = f.Arch, f.Interpreter, f.Dynamic, f.IsSharedObject()
 			result.object = o
