@@ -1,23 +1,20 @@
 workspace(name = "forge", package_paths = ["examples"])
 
+load(".ci/release.star", "GO_SETUP", "go_command", "release")
+
 go_modules(name = "modules", mod = "go.mod", sum = "go.sum")
 
-# The go command finds its modules in the tree above, and needs no network.
-GO_SETUP = """
-export GOPROXY="file://$PWD/forge-out/modules" GOFLAGS="-trimpath -buildvcs=false -modcacherw" GOTOOLCHAIN=local CGO_ENABLED=0
-"""
+SOURCES = glob(["cmd/forge/**", "engine/**", "rules/**"], exclude = ["**/*_test.go", "**/testdata/**"])
 
-genrule(
+go_command(
     name = "forge",
-    srcs = ["go.mod", "go.sum", ":modules"] + glob(
-        ["cmd/forge/**", "engine/**", "rules/**"],
-        exclude = ["**/*_test.go", "**/testdata/**"],
-    ),
+    srcs = SOURCES,
     outs = ["forge"],
-    cmd = GO_SETUP.replace("$", "$$") + "go build -ldflags=-s -o $@ ./cmd/forge 2>&1 | sed '/^go: downloading /d'",
+    cmd = "go build -ldflags=-s -o $@ ./cmd/forge",
     executable = True,
-    host_tools = ["go"],
 )
+
+release(name = "release", version = read_env("cmd/forge/cli/RELEASE")["VERSION"], host_forge = ":forge", sources = SOURCES)
 
 write_file(name = "go_test", content = "set -e" + GO_SETUP + 'exec go test "$@"\n')
 
