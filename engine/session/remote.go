@@ -27,8 +27,10 @@ type Remote struct {
 	ReadOnly    bool
 	Platform    []remote.Property
 	Jobs        int // how many commands may be with the workers at once
-	// Scope names the servers that only the workspace chose. See build.Builder.Scope.
+	// Scope names the cache if only the workspace chose it. See build.Builder.Scope.
 	Scope string
+	// Warnings are shown once steps are looked up.
+	Warnings []string
 }
 
 // Workers describes the workers for rule.Settings.Platform. If nothing is declared, only their server tells them apart.
@@ -49,9 +51,9 @@ func (r *Remote) Workers() string {
 // destination says where results go, so that a build with a new one is not taken for a build with nothing to do.
 func (r *Remote) destination() string {
 	if url := cmp.Or(r.Cache.URL, r.Exec.URL); url != "" && !r.ReadOnly {
-		return fetch.Redact(url) + " " + r.Scope
+		return fetch.Redact(url)
 	}
-	return r.Scope
+	return "nowhere " + r.Scope
 }
 
 // servers are a session's connections. Each field may be nil.
@@ -84,10 +86,13 @@ func (v *servers) prepare(r Remote) (err error) {
 
 // attach puts the servers behind the services.
 func (v *servers) attach(ctx context.Context, r Remote, services *step.Services, reporter *report.Reporter) {
+	warn := func(text string) { reporter.Printf("warning: %s", text) }
+	for _, text := range r.Warnings {
+		warn(text)
+	}
 	if v.cacheClient == nil {
 		return
 	}
-	warn := func(text string) { reporter.Printf("warning: %s", text) }
 	v.cache = remote.NewCache(ctx, v.cacheClient, services.Store, r.ReadOnly, warn)
 	services.Store.Fallback = v.cache.Fetch
 	if v.execClient != nil {

@@ -44,7 +44,7 @@ func (f *remoteFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.ca, "remote-ca", "", "also trust the certificate authorities in the PEM `FILE`")
 	set.StringVar(&f.cert, "remote-cert", "", "present the client certificate in the PEM `FILE`")
 	set.StringVar(&f.key, "remote-key", "", "the client certificate's key, as a PEM `FILE`")
-	set.StringArrayVar(&f.trust, "remote-trust", nil, "let a workspace's "+workspace.ConfigFile+" send your credentials to `SCHEME://HOST[:PORT]`; may be repeated")
+	set.StringArrayVar(&f.trust, "remote-trust", nil, "let a workspace's "+workspace.ConfigFile+" send your credentials and files to `SCHEME://HOST[:PORT]`; may be repeated")
 	set.DurationVar(&f.timeout, "remote-timeout", 10*time.Second, "give up on a request that makes no progress for this `TIME`")
 }
 
@@ -58,10 +58,7 @@ func (a *app) remoteOptions(o *session.Options) (err error) {
 	if o.Remote.Platform, err = remote.ParsePlatform(f.platform); err != nil {
 		return usagef("--remote-platform: %w", err)
 	}
-	cache, exec := a.server(&o.Remote, "remote-cache", f.cache), a.server(&o.Remote, "remote-exec", f.exec)
-	if !a.flags.offline {
-		o.Remote.Cache, o.Remote.Exec = cache, exec
-	}
+	a.servers(&o.Remote)
 	o.Settings.Platform = o.Remote.Workers()
 
 	mirrors := map[string][]string{}
@@ -76,27 +73,46 @@ func (a *app) remoteOptions(o *session.Options) (err error) {
 	return nil
 }
 
-// server returns the options for the server that a flag names. One that only the workspace's own file chose is a
-// stranger: whoever wrote the file must not get the user's credentials, or a say in other workspaces' builds.
-func (a *app) server(r *session.Remote, flag, address string) reapi.Options {
+// servers fills in the cache and the execution server.
+//
+// One that only the workspace's own file names is a stranger. Whoever wrote the file must not get the user's
+// credentials, or a say in other workspaces' builds. Nor may anything be uploaded, since a source can be a link to any
+// of the user's files.
+func (a *app) servers(r *session.Remote) {
 	f := &a.flags.remote
-	o := reapi.Options{URL: address, CA: f.ca, Timeout: f.timeout}
-	if address == "" {
-		return o
+	trusted := slices.Clone(f.trust)
+	for flag, address := range map[string]string{"remote-cache": f.cache, "remote-exec": f.exec} {
+		if !a.config.fromWorkspace[flag] {
+			trusted = append(trusted, address)
+		}
 	}
-	if a.config.fromWorkspace[flag] && !slices.ContainsFunc(f.trust, func(trusted string) bool { return origin(trusted) == origin(address) }) {
-		r.Scope += fetch.Redact(address) + " "
-		o.LoginHint = "only " + workspace.ConfigFile + " names this server, so it gets none of your credentials until you pass --remote-trust=" + origin(address)
-		return o
+	isStranger := func(address string) bool {
+		// An address that does not parse is refused later.
+		return origin(address) != "" && !slices.ContainsFunc(trusted, func(t string) bool { return origin(t) == origin(address) })
 	}
-	o.Headers, o.Netrc, o.Cert, o.Key = f.headers, true, f.cert, f.key
-	return o
+	notice := func(address, consequence string) string {
+		return "only " + workspace.ConfigFile + " names " + origin(address) + ", so " + consequence + " until you pass --remote-trust=" + origin(address)
+	}
+	r.Cache = reapi.Options{URL: f.cache, Headers: f.headers, Netrc: true, CA: f.ca, Cert: f.cert, Key: f.key, Timeout: f.timeout}
+	r.Exec = r.Cache
+	if r.Exec.URL = f.exec; isStranger(f.exec) {
+		r.Exec.URL, r.Warnings = "", append(r.Warnings, notice(f.exec, "commands run here"))
+	}
+	if isStranger(f.cache) {
+		r.Cache = reapi.Options{URL: f.cache, CA: f.ca, Timeout: f.timeout, LoginHint: notice(f.cache, "it gets none of your credentials")}
+		if r.Scope = fetch.Redact(f.cache); !r.ReadOnly {
+			r.ReadOnly, r.Warnings = true, append(r.Warnings, notice(f.cache, "nothing is uploaded"))
+		}
+	}
+	if a.flags.offline {
+		*r = session.Remote{Scope: r.Scope}
+	}
 }
 
-// origin returns SCHEME://HOST[:PORT]. An address that does not parse is refused later.
+// origin returns SCHEME://HOST[:PORT], or "" if there is none.
 func origin(address string) string {
 	u, err := url.Parse(address)
-	if err != nil {
+	if err != nil || u.Host == "" {
 		return ""
 	}
 	return u.Scheme + "://" + strings.ToLower(u.Host)

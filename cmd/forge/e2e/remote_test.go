@@ -235,7 +235,13 @@ func TestACheckedInServerIsAStranger(t *testing.T) {
 	}
 	url := fake.Serve(t, "http")
 	first := newWorkspace(t, map[string]string{"BUILD.star": `write_file(name = "f", content = "x")`, ".forgerc": "--remote-cache=" + url})
-	first.build("//:f")
+	first.write(".forgerc", first.read(".forgerc")+" --remote-exec="+fake.Serve(t, "grpc"))
+	first.write("BUILD.star", first.read("BUILD.star")+"\n"+`genrule(name = "g", srcs = [":f"], outs = ["o"], cmd = ": >$@")`)
+	first.fails(0, []string{"nothing is uploaded until you pass --remote-trust=" + url, "commands run here"}, "build", "--no-sandbox", "//:all")
+	if n := fake.Requests(); len(n) != 1 || n["GET ac"] != 1 {
+		t.Errorf("a stranger should only be asked for //:f, but got %v", n)
+	}
+	first.build("--remote-trust="+url, "//:f")
 	user := func() *workspace {
 		w := first.clone()
 		w.write("netrc", "machine 127.0.0.1 login me password secret")
