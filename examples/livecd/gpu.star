@@ -55,7 +55,7 @@ def gpu_images(versions, system, cmdline):
         name = "nccl_nvidia",
         version = versions["NVIDIA_NCCL_VERSION"],
         cuda = versions["NVIDIA_CUDA_VERSION"],
-        repo = repo,
+        index = ":nvidia",
         tags = MANUAL,
     )
     driver = ["nvidia-driver-cuda", "nvidia-kernel-open-dkms"]

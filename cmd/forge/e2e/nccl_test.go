@@ -152,8 +152,8 @@ func TestNCCLFailuresOnAWarmCache(t *testing.T) {
 
 func TestNVIDIAExampleOnAStandIn(t *testing.T) {
 	w, server := newExamples(t), apttest.Serve(t, map[string][]byte{nvidiaFolder + "/" + nvidiaDeb: ncclPackage()})
-	const file, call = "examples/livecd/BUILD.star", `name = "nccl_nvidia",`
-	w.substitute(file, call, fmt.Sprintf("%s repo = %q,", call, server.URL+"/"+nvidiaFolder))
+	const file, call = "examples/livecd/gpu.star", `name = "nccl_nvidia",`
+	w.substitute(file, `index = ":nvidia",`, fmt.Sprintf("repo = %q,", server.URL+"/"+nvidiaFolder))
 	w.fails(2, []string{"forge lock"}, "build", "//livecd:nccl_nvidia")
 	w.substitute(file, call, fmt.Sprintf("%s sha256 = %q,", call, hexOf(ncclPackage())))
 	w.build("//livecd:nccl_nvidia")
