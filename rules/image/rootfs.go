@@ -160,6 +160,10 @@ func (s *stack) decompress(targets []*rule.Target) (debs []*step.Step, err error
 			return nil, fmt.Errorf("packages: %s is for %s, and the root for %s", t.Label, set.Arch, s.Arch)
 		}
 		for _, p := range set.List {
+			// A set that is complete in itself names much that the base has already.
+			if slices.ContainsFunc(s.Packages, func(old apt.Package) bool { return old.SHA256 == p.SHA256 }) {
+				continue
+			}
 			debs = append(debs, s.Step("decompress "+p.Name, dpkg.Decompress{Debs: p.Download}))
 		}
 		for _, p := range set.Provided {

@@ -110,6 +110,7 @@ rootfs(name = "base", packages = ":packages")`)
 	for name, test := range map[string]func(rootfsCase){
 		"merged_usr": testMergedUsr, "metadata": testMetadata, "shared_paths": testSharedPaths, "scripts": testScripts,
 		"linker_cache": testLinkerCache, "secrets": testGeneratedKeys, "timestamp": testPlantedTimestamp, "large": testLargeSquashfs,
+		"tar_base": testTarBase,
 	} {
 		t.Run(name, func(t *testing.T) { test(rootfsCase{a, t, name}) })
 	}
@@ -250,13 +251,24 @@ func testGeneratedKeys(c rootfsCase) {
 KEY = "-----BEGIN PRIVATE KEY-----"
 package("maker", {"usr/share/maker/sample.key": KEY + "\n"}, postinst = "(echo '%s'; date +%%N) >/etc/maker.key" % KEY)
 root("leaky", packages = ":maker")
-root(packages = ":maker", remove = ["etc/maker.key"])`)
+root(packages = ":maker", remove = ["etc/maker.key"])
+root("chosen", base = ":root", cmd = "install -D /usr/share/maker/sample.key /etc/ssh/ssh_host_rsa_key")`)
+	c.holds(c.files("chosen"), "etc/ssh/ssh_host_rsa_key", "PRIVATE KEY")
 	c.refused("leaky", "/etc/maker.key is a private key that was generated during the build", `remove = ["etc/maker.key"]`)
 	files := c.files("root")
 	c.holds(files, "usr/share/maker/sample.key", "PRIVATE KEY")
 	if _, ok := files["etc/maker.key"]; ok {
 		c.Error("the key is in the image")
 	}
+}
+
+func testTarBase(c rootfsCase) {
+	c.declare(`
+package("first", {"usr/share/x": "first"}, package = "same")
+package("second", {"usr/share/x": "second"}, package = "same")
+root("old", packages = ":first")
+root(base = ":old_tar", packages = ["//base:packages", ":second"], cmd = 'test -z "$(dpkg --audit; dpkg --verify)"')`)
+	c.holds(c.files("root"), "usr/share/x", "second")
 }
 
 func testPlantedTimestamp(c rootfsCase) {

@@ -39,9 +39,6 @@ func (a Install) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A package set for a base names much that the base has already.
-	todo = slices.DeleteFunc(todo, func(p *pkg) bool { old := named(done, p.name); return old != nil && old.version == p.version })
-	done = slices.DeleteFunc(done, func(p *pkg) bool { return named(todo, p.name) != nil })
 	for _, name := range a.Last {
 		if p := named(todo, name); p != nil {
 			todo = append(without(todo, []*pkg{p}), p)

@@ -111,7 +111,7 @@ func (g *Guest) withContent(e tree.Entry, size int64, withheld map[*identity]boo
 	}
 	id := identityAt(e.Path)
 	switch {
-	case id != nil || Matches(discarded, e.Path):
+	case id != nil && !g.wasGiven(e) || Matches(discarded, e.Path):
 		withheld[id] = true
 		return old, existed, nil
 	case Matches(emptied, e.Path):

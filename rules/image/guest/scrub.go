@@ -115,9 +115,14 @@ func holdsPrivateKey(data []byte) bool {
 	return false
 }
 
+// wasGiven reports whether e is a copy of a file that the root held at the start.
+func (g *Guest) wasGiven(e tree.Entry) bool {
+	return slices.ContainsFunc(g.start.Entries(), func(given tree.Entry) bool { return given.Content == e.Content })
+}
+
 // vouchFor accepts a private key that was given, in the root or in a package, and refuses one that was generated.
 func (g *Guest) vouchFor(e tree.Entry, data []byte) error {
-	if slices.ContainsFunc(g.start.Entries(), func(given tree.Entry) bool { return given.Content == e.Content }) {
+	if g.wasGiven(e) {
 		return nil
 	}
 	root, err := os.OpenRoot(g.machine.Dir)
