@@ -49,7 +49,7 @@ func TestSystemRealNCCL(t *testing.T) {
 	if got := buildAsAStranger(t, w, target); !strings.Contains(got, want) {
 		t.Errorf("another user built\n%s\nwant %s", got, want)
 	}
-	w.substitute("examples/livecd/BUILD.star", `src = ":libs",`, `src = ":libs", dev_links = False,`)
+	w.substitute("examples/livecd/BUILD.star", `src = ":libs"`, `src = ":libs", dev_links = False`)
 	w.wantRan([]string{target}, target)
 }
 
@@ -95,7 +95,7 @@ func TestSystemWheelIsPlacedAsByPip(t *testing.T) {
 
 // TestSystemRealChannels downloads 700 MB, and needs micromamba.
 func TestSystemRealChannels(t *testing.T) {
-	if os.Getenv("FORGE_TEST_LONG") == "" {
+	if !long() {
 		t.Skip("set FORGE_TEST_LONG=1")
 	}
 	w := newWorkspace(t, map[string]string{"BUILD.star": `
