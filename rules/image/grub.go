@@ -41,6 +41,13 @@ if [ "$product" = ` + testProduct + ` ]; then
 fi
 `
 
+// classicMount reaches the initramfs as a variable. Without it, mount passes the list of layers through fsconfig(2),
+// whose 255 bytes hold eight of them. mount(2) takes a page, which holds maxLayers.
+const (
+	classicMount = "LIBMOUNT_FORCE_MOUNT2=always"
+	maxLayers    = 128
+)
+
 // menu returns grub.cfg.
 func (a isoAttrs) menu() (string, error) {
 	if a.Timeout < -1 {
@@ -61,7 +68,7 @@ func (a isoAttrs) menu() (string, error) {
 			return "", fmt.Errorf("the title %q is not one line of text", title)
 		}
 		fmt.Fprintf(&b, "menuentry -- %s {\n\tlinux /%s", grubQuote(title), liveKernel)
-		for _, word := range slices.Concat([]string{"boot=live"}, common, extra) {
+		for _, word := range slices.Concat([]string{"boot=live", classicMount}, common, extra) {
 			b.WriteString(" " + grubQuote(word))
 		}
 		fmt.Fprintf(&b, " $test_options \"$test_command\"\n\tinitrd /%s\n}\n", liveInitrd)

@@ -16,7 +16,7 @@ func TestMenuKeepsTextAsText(t *testing.T) {
 	for _, want := range []string{
 		"serial --unit=1 --speed=115200",
 		`menuentry -- 'Bob'\''s $system' {`,
-		`'boot=live' 'console=ttyS1,115200n8' 'a=b c' '$x;halt' '{' $test_options`,
+		`'console=ttyS1,115200n8' 'a=b c' '$x;halt' '{' $test_options`,
 		`menuentry -- '--to RAM' {`,
 		`'{' 'toram' $test_options`,
 	} {

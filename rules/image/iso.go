@@ -66,6 +66,9 @@ func liveISO(c *rule.Context, a isoAttrs) (rule.Result, error) {
 	if cmp.Or(root.Arch, toolArch) != toolArch {
 		return rule.Result{}, fmt.Errorf("root: %s is for %s, and live_iso only makes images for %s", a.Root.Label, root.Arch, toolArch)
 	}
+	if len(root.Layers) > maxLayers {
+		return rule.Result{}, fmt.Errorf("root: %s has %d layers, and live-boot can stack %d; merge some of its overlays", a.Root.Label, len(root.Layers), maxLayers)
+	}
 	epoch := c.Settings.Epoch
 	parts := []edit.Part{
 		{Name: "the boot loaders", Tree: c.Step("make boot loaders", makeLoaders{t.Makers, epoch})},

@@ -86,7 +86,7 @@ func (a *account) replace(t *testing.T, name, old, new string) {
 	a.write(name, strings.Replace(text, old, new, 1))
 }
 
-// serverBuild puts a server on top of the example, with a file deleted from the lowest layer.
+// serverBuild puts a server on top of the example, which makes more than eight layers, and deletes a file of the lowest.
 const serverBuild = `
 apt_packages(name = "packages", repos = ["//livecd:debian"], packages = ["openssh-server", "ssl-cert", "systemd"])
 rootfs(name = "root", base = "//livecd:rootfs", packages = ":packages", cmd = "rm /usr/share/doc/pciutils/copyright")
@@ -118,10 +118,6 @@ func TestSystemLiveCD(t *testing.T) {
 	first.make(t, example...)
 	want := first.make(t, slices.Concat(example, server)...)
 
-	t.Run("boots", func(t *testing.T) {
-		first.forge(t, 0, nil, "test", "//livecd:boot_test", "//server:boot_test")
-	})
-
 	t.Run("dpkg finds nothing amiss", func(t *testing.T) {
 		first.make(t, "//server:audit")
 		if report := first.read("forge-out/server/audit/report"); report != "" {
@@ -140,9 +136,21 @@ func TestSystemLiveCD(t *testing.T) {
 		if shadow := string(files["etc/shadow"].Data); !strings.Contains(shadow, "sshd:!*:3652:") {
 			t.Errorf("the user sshd is not dated at the epoch:\n%s", shadow)
 		}
-		if out, _ := exec.Command("grep", "-rlx", "--", "-----BEGIN .*PRIVATE KEY-----", first.cache()).Output(); len(out) > 0 {
-			t.Errorf("the cache holds private keys:\n%s", out)
-		}
+		check(t, filepath.Walk(first.cache(), func(p string, info fs.FileInfo, err error) error {
+			if err != nil || !info.Mode().IsRegular() || info.Size() > 8<<10 {
+				return err
+			}
+			data, err := os.ReadFile(p)
+			if line, _, _ := strings.Cut(string(data), "\n"); strings.HasSuffix(line, "PRIVATE KEY-----") {
+				t.Errorf("%s is a private key", p)
+			}
+			return err
+		}))
+	})
+
+	// Only now, because QEMU's firmware comes with a sample key.
+	t.Run("boots", func(t *testing.T) {
+		first.forge(t, 0, nil, "test", "//livecd:boot_test", "//server:boot_test")
 	})
 
 	t.Run("another user gets the same bytes", func(t *testing.T) {
