@@ -1,6 +1,11 @@
+//go:build !amd64 || purego
+
 package xz
 
 import "hash/crc64"
+
+// lane is empty: the portable kernel keeps nothing between calls.
+type lane struct{}
 
 func fastestKernel() kernel { return portableKernel() }
 

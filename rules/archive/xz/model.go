@@ -63,7 +63,7 @@ const (
 
 // progress is the part of a decoder that starts afresh with each block. Offsets are into the window.
 type progress struct {
-	origin   int // where the dictionary was last reset; negative once that has slid out
+	origin   int // where the dictionary was last reset, or 0 once that has slid out
 	done     int // the end of the last whole chunk
 	pos      int
 	end      int // the end of the current chunk
@@ -82,6 +82,7 @@ type progress struct {
 // decoder is the LZMA state of one block.
 type decoder struct {
 	progress
+	lane
 	window []byte
 	small  []byte // backs the window of a small block
 	model

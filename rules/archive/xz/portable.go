@@ -175,10 +175,12 @@ func (d *decoder) decodeChunk() bool {
 	c := coder{rng: 1<<32 - 1, code: binary.BigEndian.Uint32(d.in[1:]), at: rangeCoderStart, in: &d.in}
 	out, pos, symbol := d.window[:d.end], d.pos, uint32(d.previous())
 	for pos < len(out) {
-		position := (pos - d.origin) & d.posMask
+		// The format counts positions from the origin. Counting from elsewhere only renames the
+		// contexts, which all start equal whenever the origin moves.
+		position := pos & d.posMask
 		var isMatch uint32
 		if c, isMatch = c.bit(&d.isMatch[d.state][position]); isMatch == 0 {
-			probs := &d.literal[(uint32(pos-d.origin)&(1<<d.lp-1)<<8|symbol)>>(8-d.lc)]
+			probs := &d.literal[(uint32(pos)&(1<<d.lp-1)<<8|symbol)>>(8-d.lc)]
 			if d.state < firstMatchState {
 				c, symbol = c.tree(probs[:0x100])
 			} else {

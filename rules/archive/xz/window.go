@@ -97,13 +97,10 @@ func (w *windows) unmapSpare() {
 
 // slide drops all but the dictionary from the window, and returns how far the rest has moved.
 func (d *decoder) slide() int {
-	by := d.pos - d.dictSize
+	by := (d.pos - d.dictSize) &^ (positions - 1) // The low bits of an offset select contexts.
 	copy(d.window, d.window[by:d.pos])
 	d.pos -= by
 	d.done -= by
-	// Once the origin has left the window, only its low bits matter: they select contexts.
-	if d.origin -= by; d.origin < 0 {
-		d.origin |= -1 << maxPositionBits
-	}
+	d.origin = max(d.origin-by, 0)
 	return by
 }
