@@ -16,9 +16,15 @@ const (
 	stepLiteral
 	stepCopyThenMatch
 	stepCopyThenLiteral
-	stepDistance
 	stepCopyThenEnd
 	stepBegin
+)
+
+const (
+	// From farSlot on, a match's source is seldom in the core's own cache. Memory answers in about
+	// the time of farWait turns.
+	farSlot = 36
+	farWait = 3
 )
 
 // lane is the state of the assembly loop for one decoder. kernel_amd64.s explains it.
@@ -27,8 +33,9 @@ type lane struct {
 	rng, code uint64
 	at        int // the next byte of input
 	step      int
+	wait      int // how many turns to pass, while the source of a far match is fetched
 	length    int // of the match that ends at pos, and is not yet copied
-	symbol    int // the last literal, or the slot of a distance
+	symbol    int // the last literal
 	// A literal's tree is at ((pos<<8 | previous byte) & treeMask) * treeScale bytes.
 	treeMask, treeScale int
 }
@@ -38,6 +45,8 @@ type tables struct {
 	adapted      [1 << probBits][2]prob // after a zero bit, and after a one
 	reversed     [64]uint8              // the symbol at each leaf of a reverse tree
 	afterLiteral [states]uint32
+	// Byte i of spread[n] is all ones if n has bit i. Byte i of halves[n] is n halved 8-i times.
+	spread, halves [256][8]uint8
 }
 
 var sharedTables = sync.OnceValue(func() *tables {
@@ -47,6 +56,11 @@ var sharedTables = sync.OnceValue(func() *tables {
 	}
 	for leaf := 2; leaf < len(t.reversed); leaf++ {
 		t.reversed[leaf] = bits.Reverse8(^uint8(leaf)) >> (9 - bits.Len(uint(leaf)))
+	}
+	for n := range t.spread {
+		for i := range 8 {
+			t.spread[n][i], t.halves[n][i] = -uint8(n>>i&1), uint8(n>>(8-i))
+		}
 	}
 	return t
 })

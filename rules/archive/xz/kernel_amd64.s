@@ -3,11 +3,31 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-#define D     DI
+// The LZMA loop. portable.go is the readable version of what it decodes.
+//
+// Lanes. Each bit of a block depends on the one before, which leaves most of a core idle. So the loop
+// decodes one symbol of a block, and the isMatch bit after it, and then turns to the next block in a
+// ring. The processor overlaps the two, and a branch on isMatch finds its answer long computed.
+//
+// No normalising. RNG and CODE are the format's 32 bits followed by up to 32 more. Where the format
+// would shift in a byte, the 32 bits that count just move down, so all that changes is which low bits
+// of RNG are cut off before the multiplication. That mask follows from RNG itself. REFILL moves the
+// bits back to the top. A bit takes at most 6.05 bits off RNG and needs RNG >= 2^24, so six may
+// follow a REFILL, and three an ENSURE.
+//
+// Trees are mirrored. A zero bit sets the carry flag, which is added to the node as it is. All nodes
+// start equal, so only the symbol at the leaf has to be inverted.
+//
+// Bounds. The input offset is cut to 16 bits. Every match is tested against the dictionary and the
+// end of the chunk before it is copied, and a copy overruns by less than windowSlack.
+//
+// AX, CX and DX are scratch in every macro.
+
+#define D     DI  // the decoder whose turn it is
 #define RNG   R8
 #define CODE  R9
-#define TAB   R10
-#define HIGH  R11
+#define TAB   R10 // *tables
+#define HIGH  R11 // ones in the upper half
 #define TREE  SI
 #define NODE  BX
 #define POS   R12
@@ -35,6 +55,7 @@
 	SHRXQ   CX, AX, AX; \
 	ORQ     AX, CODE
 
+// ENSURE refills in the rare case that RNG is too small for three bits. SLOW is its other half.
 #define ENSURE(slow, back) \
 	CMPQ RNG, low<>(SB); \
 	JCS  slow; \
@@ -47,7 +68,10 @@ slow: \
 
 DATA low<>(SB)/8, $(1<<37)
 GLOBL low<>(SB), RODATA, $8
+DATA ones<>(SB)/8, $0x0101010101010101
+GLOBL ones<>(SB), RODATA, $8
 
+// UNIT sets CX to the mask that cuts RNG to the format's precision.
 #define UNIT \
 	LZCNTQ RNG, CX; \
 	ANDL   $56, CX; \
@@ -58,6 +82,7 @@ GLOBL low<>(SB), RODATA, $8
 	CMOVLCS tables_adapted(TAB)(DX*4), CX; \
 	MOVW    CX, p
 
+// SPLIT decodes a bit with the probability at p. It sets the carry flag for a zero.
 #define SPLIT(p, mask) \
 	MOVWLZX p, DX; \
 	MOVQ    RNG, AX; \
@@ -71,6 +96,7 @@ GLOBL low<>(SB), RODATA, $8
 	CMOVQCS CX, CODE; \
 	ADAPT(p)
 
+// The FIRST forms are for the bit right after a REFILL, whose mask is known.
 #define BIT(p)       UNIT; SPLIT(p, CX)
 #define FIRST_BIT(p) SPLIT(p, HIGH)
 
@@ -78,18 +104,20 @@ GLOBL low<>(SB), RODATA, $8
 #define FIRST_ROOT MOVL $1, NODE; FIRST_BIT(2(TREE)); ADCL NODE, NODE
 #define CHILD      BIT((TREE)(NODE*2)); ADCL NODE, NODE
 
+// MATCHED decodes a bit of the literal after a match. X holds the byte that would have continued the
+// match, and Y is the size of a tree for as long as the bits agree with it. It uses POS and STATE.
 #define MATCHED \
 	ADDL    X, X; \
 	MOVL    X, STATE; \
 	ANDL    Y, STATE; \
-	LEAQ    (TREE)(NODE*2), POS; \
-	LEAQ    (Y)(STATE*1), AX; \
-	LEAQ    (POS)(AX*2), POS; \
+	LEAQ    (TREE)(Y*1), POS; \
+	ADDQ    STATE, POS; \
 	XORL    STATE, Y; \
-	BIT((POS)); \
+	BIT((POS)(NODE*2)); \
 	CMOVLCC STATE, Y; \
 	ADCL    NODE, NODE
 
+// LITERAL_TREE finds the tree for the literal that follows the byte in NODE.
 #define LITERAL_TREE \
 	MOVL  POS, TREE; \
 	SHLL  $8, TREE; \
@@ -105,6 +133,7 @@ GLOBL low<>(SB), RODATA, $8
 	ANDL POS, AX; \
 	ADDL AX, r
 
+// NEXT_SYMBOL decodes isMatch, and records the step ifMatch or the one after it.
 #define NEXT_SYMBOL(ifMatch) \
 	MOVQ POS, FIELD(progress_pos); \
 	MOVL STATE, FIELD(progress_state); \
@@ -117,8 +146,11 @@ GLOBL low<>(SB), RODATA, $8
 #define YIELD \
 	MOVQ RNG, LANE(lane_rng); \
 	MOVQ CODE, LANE(lane_code); \
-	MOVQ LANE(lane_next), D
+	MOVQ LANE(lane_next), D; \
+	SUBQ $1, LANE(lane_wait); \
+	CMOVQGE LANE(lane_next), D
 
+// RESUME goes on with the lane D, leaving its step in Y. Each copy of it has branch history of its own.
 #define RESUME \
 	MOVQ LANE(lane_step), Y; \
 	MOVQ LANE(lane_rng), RNG; \
@@ -128,11 +160,11 @@ GLOBL low<>(SB), RODATA, $8
 	CMPL Y, $const_stepLiteral; \
 	JEQ  literal; \
 	JCS  match; \
-	CMPL Y, $const_stepDistance; \
-	JEQ  distance; \
+	CMPL Y, $const_stepBegin; \
 	JCS  copy; \
 	JMP  begin
 
+// The length macros leave the length in X.
 #define SHORT_LENGTH(model, trees, base) \
 	MOVQ FIELD(progress_posMask), AX; \
 	ANDL POS, AX; \
@@ -185,6 +217,8 @@ afterLiteral:
 	YIELD
 	RESUME
 
+	// A match is copied a turn after it was decoded, so that its source has time to arrive.
+	// It goes from CX to AX and ends at NODE. X is minus the distance.
 copy:
 	MOVQ decoder_window(D), NODE
 	ADDQ POS, NODE
@@ -206,17 +240,20 @@ copied:
 	JCS  match
 	JHI  end
 
+	// The literal after a match.
 	MOVBLZX (NODE)(X*1), X
 	MOVBLZX -1(NODE), NODE
 	LITERAL_TREE
 	MOVL $1, NODE
-	MOVL $0x100, Y
+	MOVL $0x200, Y
+	ADDL X, X
 	MATCHED; MATCHED; MATCHED; MATCHED; MATCHED; MATCHED
 	ENSURE(slow2, back2)
 	MATCHED; MATCHED
 	MOVQ FIELD(progress_pos), POS
 	JMP  literalDone
 
+	// The match is long or overlaps itself. Each copy doubles the gap, until whole words can follow.
 copyMore:
 	MOVQ AX, DX
 	SUBQ CX, DX
@@ -258,54 +295,67 @@ slot:
 	ENSURE(slow4, back4)
 	CHILD; CHILD; CHILD
 	XORL    $0x7f, NODE
-	MOVQ    NODE, LANE(lane_symbol)
-	MOVQ    $const_stepDistance, LANE(lane_step)
-	YIELD
-	RESUME
+	MOVL    NODE, Y
+	REFILL
 
-notLow:
-	BIT(MODEL(model_matchLen+lengthModel_choice+2)(D))
-	JCC  notMid
-	SHORT_LENGTH(model_matchLen, lengthModel_mid, const_minMatch+8)
-	JMP  slot
-
-notMid:
-	LONG_LENGTH(model_matchLen)
-	JMP  slot
-
-distance:
+	// Y is the slot, and becomes the distance. X counts the bits that follow.
 	MOVL REP(2), AX
 	MOVL AX, REP(3)
 	MOVL REP(1), AX
 	MOVL AX, REP(2)
 	MOVL REP(0), AX
 	MOVL AX, REP(1)
-	MOVL FIELD(progress_state), STATE
 	STATE_AFTER(7, 10)
-	MOVQ LANE(lane_symbol), Y
 	MOVL Y, X
 	SHRL $1, X
 	CMPL Y, $const_firstDirectSlot
 	JCS  near
 
-	NOTL Y
-	ORL  $-2, Y
-	XORL $2, Y
+	CMPL Y, $const_farSlot
+	SBBL AX, AX
+	NOTL AX
+	ANDL $const_farWait, AX
+	MOVQ AX, LANE(lane_wait)
+	ANDL $1, Y
+	ORL  $2, Y
 	SUBL $(1+const_alignBits), X
 
-direct:
-	UNIT
-	SHRQ    $1, RNG
-	ANDQ    CX, RNG
-	MOVQ    CODE, CX
-	SUBQ    RNG, CODE
-	CMOVQCS CX, CODE
-	ADCL    Y, Y
-	DECL    X
-	JNE     direct
-	NOTL    Y
-	SHLL    $const_alignBits, Y
+	// The X direct bits are a long division by the last of X halvings of RNG, but for one thing: the
+	// halvings before the format's next byte each drop a low bit. NODE gets those bits, and TREE the
+	// divisor. The quotient is right if the remainder covers what its bits would have taken of NODE.
+	LZCNTQ  RNG, AX
+	MOVL    $8, CX
+	SUBL    AX, CX
+	CMPL    CX, X
+	CMOVLHI X, CX
+	MOVQ    RNG, TREE
+	SHRQ    $32, TREE
+	BZHIL   CX, TREE, NODE
+	SUBL    NODE, TREE
+	SHLQ    $32, TREE
+	SHRXQ   X, TREE, TREE
+	MOVQ    CODE, AX
+	XORL    DX, DX
+	DIVQ    TREE
+	MOVQ    AX, CX
+	SHLQ    $8, CX
+	SHRXQ   X, CX, CX
+	CMPQ    CX, $0xff
+	JHI     bitByBit
+	MOVQ    tables_spread(TAB)(CX*8), CX
+	ANDQ    tables_halves(TAB)(NODE*8), CX
+	IMULQ   ones<>(SB), CX
+	SHRQ    $56, CX
+	SHLQ    $32, CX
+	SUBQ    CX, DX
+	JCS     bitByBit
+	MOVQ    TREE, RNG
+	MOVQ    DX, CODE
+	SHLXL   X, Y, Y
+	ORL     AX, Y
 
+alignment:
+	SHLL $const_alignBits, Y
 	MOVQ       decoder_window(D), AX
 	ADDQ       POS, AX
 	SUBQ       Y, AX
@@ -323,6 +373,7 @@ haveDistance:
 	MOVL Y, REP(0)
 	MOVQ LANE(lane_length), X
 
+	// Y is the distance less one, and X the length.
 haveMatch:
 	MOVQ POS, AX
 	SUBQ FIELD(progress_origin), AX
@@ -338,6 +389,29 @@ afterMatch:
 	NEXT_SYMBOL(const_stepCopyThenMatch)
 	YIELD
 	RESUME
+
+notLow:
+	BIT(MODEL(model_matchLen+lengthModel_choice+2)(D))
+	JCC  notMid
+	SHORT_LENGTH(model_matchLen, lengthModel_mid, const_minMatch+8)
+	JMP  slot
+
+notMid:
+	LONG_LENGTH(model_matchLen)
+	JMP  slot
+
+bitByBit:
+	UNIT
+	SHRQ    $1, RNG
+	ANDQ    CX, RNG
+	MOVQ    CODE, CX
+	SUBQ    RNG, CODE
+	CMOVQCS CX, CODE
+	CMC
+	ADCL    Y, Y
+	DECL    X
+	JNE     bitByBit
+	JMP     alignment
 
 near:
 	CMPL  Y, $4
@@ -411,6 +485,7 @@ repeatNotMid:
 	SLOW(slow3, back3)
 	SLOW(slow4, back4)
 
+	// A chunk that follows a match begins with a copy of length zero.
 begin:
 	MOVL FIELD(progress_state), STATE
 	CMPL STATE, $const_firstMatchState

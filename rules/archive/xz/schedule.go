@@ -8,8 +8,16 @@ import (
 	"sync"
 )
 
-// maxWorkers is about where one caller can no longer keep up with the output.
-const maxWorkers = 12
+const (
+	// maxWorkers is about where one caller can no longer keep up with the output.
+	maxWorkers = 12
+	// workerMemory is the size of the windows that each worker may add.
+	workerMemory = 3 * usualBlock
+	// workerBlocks limits the open blocks where they are small.
+	workerBlocks = 2 * maxLanes
+	// callerShare is a guess: hashing and writing a block takes one part in this of decoding it.
+	callerShare = 12
+)
 
 // scheduler shares the open blocks among workers. The caller's goroutine is a worker whenever no
 // output is ready for it. The others are helpers: each holds a slot for as long as it finds work.
@@ -82,8 +90,7 @@ func (s *scheduler) takeBack() {
 // admit opens further blocks: one for each worker, and more while the memory allowance lasts.
 // A block that cannot be opened is the last, and reports its error when the caller reaches it.
 func (s *scheduler) admit() {
-	lanes := s.crew * s.kernel.lanes
-	for s.opened < len(s.records) && len(s.open) < 2*lanes {
+	for s.opened < len(s.records) && len(s.open) < s.crew*workerBlocks {
 		b := s.waiting
 		if b == nil {
 			b = &block{record: s.records[s.opened], number: s.opened + 1, file: s.file}
@@ -91,7 +98,7 @@ func (s *scheduler) admit() {
 		}
 		if b.err == nil {
 			size := b.windowSize(len(s.records) == 1)
-			if len(s.open) >= s.crew && s.windows.inUse+size > int64(max(lanes, 2*s.crew))*usualBlock {
+			if len(s.open) >= s.crew && s.windows.inUse+size > int64(s.crew)*workerMemory {
 				s.waiting = b
 				return
 			}
@@ -167,7 +174,8 @@ func (s *scheduler) work() bool {
 }
 
 // claim picks a worker's share of the open blocks. The earliest go first, because the caller waits
-// for them. Once all are open, those with most left go first, so that the workers finish together.
+// for them. Once all are open, those with most left go first, so that the workers finish together,
+// but each block is due a little after the one before, so that the caller has no backlog at the end.
 func (s *scheduler) claim() []*block {
 	var free []*block
 	active := 0
@@ -179,7 +187,8 @@ func (s *scheduler) claim() []*block {
 		}
 	}
 	if s.opened == len(s.records) {
-		slices.SortStableFunc(free, func(a, b *block) int { return cmp.Compare(b.end-b.next, a.end-a.next) })
+		urgency := func(b *block) int64 { return b.end - b.next - int64(b.number)*s.open[0].unpadded/callerShare }
+		slices.SortStableFunc(free, func(a, b *block) int { return cmp.Compare(urgency(b), urgency(a)) })
 	}
 	share := (len(free) + active + s.helpers) / (s.helpers + 1)
 	free = free[:min(len(free), share, s.kernel.lanes)]

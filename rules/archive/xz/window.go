@@ -22,7 +22,20 @@ const (
 )
 
 // decoders keeps the models and small windows of finished blocks, for callers with many small files.
-var decoders = sync.Pool{New: func() any { return new(decoder) }}
+var decoders sync.Pool
+
+// spareDecoder allocates several decoders at a time, which puts them at different offsets in their
+// pages. A processor that compares only those would make each lane wait for the stores of the last.
+func spareDecoder() *decoder {
+	if d, ok := decoders.Get().(*decoder); ok {
+		return d
+	}
+	batch := make([]decoder, 2*maxLanes)
+	for i := range batch[1:] {
+		decoders.Put(&batch[1+i])
+	}
+	return &batch[0]
+}
 
 // windowSize returns how many bytes of the block are held at once. A block that is decoded ahead of
 // the caller has to be held whole, which is done up to the size that threaded xz gives it. Any
@@ -45,7 +58,7 @@ func (w *windows) newDecoder(size, dictSize int64) (*decoder, error) {
 		return nil, fmt.Errorf("xz: a window of %d bytes is too large for this processor", size)
 	}
 	n := int(size) + windowSlack
-	d := decoders.Get().(*decoder)
+	d := spareDecoder()
 	d.progress = progress{dictSize: int(min(dictSize, size))}
 	if n < hugePage {
 		if len(d.small) < n {
