@@ -62,7 +62,7 @@ func (a planner) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 		parts = slices.Insert(parts, 0, edit.Part{Name: "root", Tree: a.Root})
 	}
 	root := c.Step("join toolchain", edit.Merge{Srcs: parts})
-	plan, err := command.New(c, "plan", a.spec(c, x, tools, root))
+	plan, err := command.New(c, "patch and plan", a.spec(c, x, tools, root))
 	if err != nil {
 		return nil, err
 	}
@@ -81,15 +81,17 @@ func (a planner) spec(c *rule.Context, x *step.Exec, tools toolchain, root *step
 			{Name: "script", Dir: ".", Tree: c.Step("write script", edit.Write{Out: "plan.sh", Content: planScript})},
 			{Name: "recorder", Dir: recorders, Tree: c.Step("write recorder", edit.Write{Out: "nvcc", Content: recordScript, Executable: true})},
 			{Name: "recorder's names", Dir: recorders, Tree: c.Step("name recorder", edit.Link{Links: map[string]string{
-				tools.CXX: "nvcc", "ar": "nvcc", "which": "nvcc", "python3": "nvcc",
+				tools.CXX: "nvcc", "ar": "nvcc", "which": "nvcc",
 			}})},
 		},
 	}
 	for i, patches := range a.Patches {
 		dir := "patches/" + strconv.Itoa(i+1)
 		s.Inputs = append(s.Inputs, command.Input{Dir: dir, Tree: patches})
-		for _, file := range x.Tree(patches).Files() {
-			s.Argv = append(s.Argv, "../"+dir+"/"+file.Path)
+		for _, e := range x.Tree(patches).Entries() {
+			if e.Kind != tree.Dir {
+				s.Argv = append(s.Argv, "../"+dir+"/"+e.Path)
+			}
 		}
 	}
 	s.Argv = append(s.Argv, "--", "CXX="+tools.CXX, "NVCC=nvcc", "NVCC_GENCODE="+gencode(a.GPUs),

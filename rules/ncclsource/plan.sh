@@ -6,8 +6,7 @@ shift 3
 
 cp -R "$source/." "$plan"
 cd "$plan"
-# An archive made on another system has lost the generators' modes.
-chmod -R u+wx .
+chmod -R u+w .
 
 while [[ $1 != -- ]]; do
 	# Fuzz could put a change in the wrong place; --force keeps patch from reversing one.
@@ -19,12 +18,24 @@ while [[ $1 != -- ]]; do
 done
 shift
 
+# On Windows a script loses its mode, and gains a carriage return after its interpreter's name.
+shopt -s globstar nullglob
+for script in src/**/*.py; do
+	sed -i '1s/\r$//' "$script"
+	chmod +x "$script"
+done
+
 mkdir build
 nvcc --help >build/nvcc-help
 : >/tmp/empty-sources
 FORGE_TOOL_PATH=$PATH PATH=$recorders:$PATH make -s src.build "$@" >/dev/null
-if [[ -e /tmp/failed-generators ]]; then
-	echo "NCCL's generator failed: $(head -1 /tmp/failed-generators)" >&2
-	exit 1
-fi
 while read -r file; do : >"$file"; done </tmp/empty-sources
+
+# make passes over a generator's failure, and would link a library without kernels.
+for generator in src/device/**/generate.py; do
+	folder=${generator#src/device/}
+	if [[ ! -e build/obj/device/gensrc/${folder%generate.py}rules.mk ]]; then
+		echo "NCCL's generator failed: $generator" >&2
+		exit 1
+	fi
+done

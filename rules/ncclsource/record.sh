@@ -2,17 +2,9 @@
 # Stands in for the tool that it is named after. Where that would write a file,
 # this writes the command into the file, for forge to run as a step of its own.
 tool=${0##*/}
-case $tool in
-which) # Debian's exists only once its package is configured.
-	command -v "$1"
-	exit
-	;;
-python3) # make ignores a generator's failure, and would build a library without kernels.
-	PATH=$FORGE_TOOL_PATH python3 "$@" && exit
-	echo "python3 $*" >>/tmp/failed-generators
-	exit 1
-	;;
-esac
+
+# Debian's own which exists only once its package is configured.
+[[ $tool == which ]] && { command -v "$1"; exit; }
 
 output='' previous=''
 for word; do
