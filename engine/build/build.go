@@ -25,6 +25,8 @@ type Builder struct {
 	DryRun bool
 	// Rebuild, if set, picks steps whose records are neither read nor written.
 	Rebuild func(*step.Step) bool
+	// Known holds results that printed nothing, from an earlier build. It saves reading a record for each.
+	Known map[store.Key]digest.Blob
 	// Shared may be nil.
 	Shared Shared
 	// Scope, unless it is empty, keeps this build's records apart from those of builds with another. It is for results
@@ -93,6 +95,7 @@ var ErrFailed = errors.New("a step failed")
 // meets a *store.LostError, Run goes round again without the results that hold lost blobs, so use may be called twice.
 func (b *Builder) Run(ctx context.Context, roots []*step.Step, use func(*Result) error) (*Result, error) {
 	repair := &repair{store: b.Services.Store, lost: map[digest.Digest]bool{}}
+	b.Services.Store.Expect(b.Known)
 	var earlier map[store.Key]*Outcome
 	for {
 		result, err := b.dispatch(ctx, roots, repair, earlier)

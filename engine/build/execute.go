@@ -47,6 +47,8 @@ func (d *dispatcher) hit(ctx context.Context, n *node) bool {
 		if n.State, n.Tree, n.Log = Cached, before.Tree, before.Log; before.Step.Owner == n.Step.Owner {
 			n.State, n.Began, n.Ended = before.State, before.Began, before.Ended
 		}
+	} else if known, ok := d.Known[n.Key]; ok && d.recorded(n) && !d.shares(n) && d.repair.round == 0 {
+		n.State, n.Tree = Cached, known
 	} else if record, ok := d.Services.Store.Record(n.Key); ok && d.recorded(n) && d.repair.usable(ctx, record.Tree) {
 		n.State, n.Tree, n.Log = Cached, record.Tree, record.Log
 		if d.showLog(n); d.shares(n) {

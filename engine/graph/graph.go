@@ -211,7 +211,7 @@ func (g *Graph) source(pkg *load.Package, ref label.Ref) (*Node, error) {
 	if n.Dir, n.Outs = path.Dir(p), []string{path.Base(p)}; s.IsDir() {
 		n.Dir, n.Outs = p, []string{"."}
 	}
-	n.Tree = step.New(ref.Label, "source", workspace.Source{Workspace: ws, Path: p, Folder: s.IsDir()})
+	n.Tree = step.New(ref.Label, "source", workspace.Source{Workspace: ws, Path: p, Folder: s.IsDir(), Stamp: s})
 	return n, nil
 }
 
@@ -237,7 +237,7 @@ func (g *Graph) missing(n *Node, ref label.Ref) error {
 }
 
 func distinct(nodes []*Node) []*Node {
-	seen := make(map[*Node]bool, len(nodes))
+	seen := map[*Node]bool{}
 	return slices.DeleteFunc(nodes, func(n *Node) bool {
 		again := seen[n]
 		seen[n] = true

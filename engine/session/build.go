@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"forge/engine/build"
@@ -41,8 +42,10 @@ type Built struct {
 
 // Build brings the requested targets up to date in forge-out. The Built is never nil.
 func (s *Session) Build(ctx context.Context, request Request) (*Built, error) {
+	var recall sync.WaitGroup
+	recall.Go(func() { _, s.known = results(s.Cache.State(s.indexName(request))) })
 	g, err := s.Plan(request.Patterns)
-	if err != nil {
+	if recall.Wait(); err != nil {
 		return &Built{Result: &build.Result{}}, err
 	}
 	built, err := s.Deliver(ctx, g.Requested, request.OutDir)

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"forge/engine/build"
+	"forge/engine/digest"
 	"forge/engine/label"
 	"forge/engine/stamp"
 	"forge/engine/store"
@@ -13,8 +15,8 @@ import (
 )
 
 // An index is what lets a build with nothing to do skip loading. It is written for each request that succeeds, and
-// holds the keys of its steps (which tell the collector what is in use), the stamp of everything that the build looked
-// at or wrote, and what it printed.
+// holds the results of its steps (for the next build that has work to do, and to tell the collector what is in use),
+// the stamp of everything that the build looked at or wrote, and what it printed.
 const indexHeader = "forge-index 1"
 
 // indexName holds all that shapes a build and is not a file.
@@ -35,7 +37,7 @@ func self() string {
 // warnings again.
 func (o *Options) UpToDate(request Request) (*Built, bool) {
 	r := wire.NewReader(indexHeader, o.Cache.State(o.indexName(request)))
-	r.Bytes() // the keys
+	r.Bytes() // the results
 	if was := r.Text(); was == "" || was != self() || o.Trace != "" {
 		return nil, false
 	}
@@ -69,24 +71,22 @@ func (s *Session) saveIndex(request Request, built *Built) error {
 	if !ok || built.unvouched {
 		return nil
 	}
-	var keys []byte
 	messages := slices.Clone(s.messages)
 	for _, o := range built.Result.Outcomes {
-		if o.State != build.Probed {
-			keys = append(keys, o.Key[:]...)
-		}
 		if message := o.Message(); message != "" {
 			messages = append(messages, message)
 		}
 	}
 	w := wire.NewWriter(indexHeader)
-	w.Text(string(keys))
+	w.Text(string(encodeResults(built.Result.Outcomes)))
 	w.Text(self())
 	w.Len(len(env))
 	for name, value := range env {
 		w.Text(name)
 		w.Text(value)
 	}
+	// Neighbours on disk are neighbours in the kernel's caches too.
+	slices.SortFunc(seen, func(a, b stamp.Seen) int { return strings.Compare(a.Path, b.Path) })
 	append(seen, built.stamps...).Encode(w)
 	w.Len(len(built.Targets))
 	for _, t := range built.Targets {
@@ -101,13 +101,36 @@ func (s *Session) saveIndex(request Request, built *Built) error {
 	return s.services.Store.SaveState(s.indexName(request), w.Finish())
 }
 
-// keysInUse returns the keys that a state file names, if it is an index.
-func keysInUse(state []byte) []store.Key {
-	var keys []store.Key
-	for key := range slices.Chunk(wire.NewReader(indexHeader, state).Bytes(), len(store.Key{})) {
-		if len(key) == len(store.Key{}) {
-			keys = append(keys, store.Key(key))
+// The results are a file within the index, so that a build with nothing to do can skip them whole.
+const resultsHeader = "forge-results 1"
+
+func encodeResults(outcomes []*build.Outcome) []byte {
+	outcomes = slices.DeleteFunc(slices.Clone(outcomes), func(o *build.Outcome) bool { return o.State == build.Probed })
+	w := wire.NewWriter(resultsHeader)
+	w.Len(len(outcomes))
+	for _, o := range outcomes {
+		w.Digest(digest.Digest(o.Key))
+		w.Blob(o.Tree)
+		w.Bool(o.Log == "")
+	}
+	return w.Finish()
+}
+
+// results returns the keys that a state file names if it is an index, and the trees of those that printed nothing.
+func results(state []byte) (keys []store.Key, silent map[store.Key]digest.Blob) {
+	r := wire.NewReader(resultsHeader, wire.NewReader(indexHeader, state).Bytes())
+	keys = make([]store.Key, r.Len())
+	silent = make(map[store.Key]digest.Blob, len(keys))
+	for i := range keys {
+		keys[i] = store.Key(r.Digest())
+		if manifest := r.Blob(); r.Bool() {
+			silent[keys[i]] = manifest
 		}
 	}
+	return keys, silent
+}
+
+func keysInUse(state []byte) []store.Key {
+	keys, _ := results(state)
 	return keys
 }

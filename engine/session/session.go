@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"forge/engine/build"
+	"forge/engine/digest"
 	"forge/engine/fetch"
 	"forge/engine/graph"
 	"forge/engine/jobs"
@@ -65,7 +66,8 @@ type Session struct {
 	LockFile  func() (*lock.File, error)
 
 	began    time.Time
-	services *step.Services // nil until a step is to be looked up
+	services *step.Services            // nil until a step is to be looked up
+	known    map[store.Key]digest.Blob // see build.Builder.Known
 	servers  servers
 
 	mu       sync.Mutex
@@ -195,7 +197,7 @@ func (s *Session) Builder(ctx context.Context) (*build.Builder, error) {
 	services, err := s.Services(ctx)
 	b := &build.Builder{
 		Services: services, Reporter: s.Reporter, Version: s.Version(), KeepGoing: s.KeepGoing, DryRun: s.DryRun,
-		Scope: s.Remote.Scope, RemoteJobs: s.Remote.Jobs,
+		Known: s.known, Scope: s.Remote.Scope, RemoteJobs: s.Remote.Jobs,
 	}
 	if s.servers.cache != nil {
 		b.Shared = s.servers.cache

@@ -163,11 +163,8 @@ func (o *Observer) Digest(path string, read func(io.Reader) (digest.Blob, error)
 	if err != nil {
 		return digest.Blob{}, s, err
 	}
-	o.mu.Lock()
-	k, ok := o.known[path]
-	o.mu.Unlock()
-	if ok && k.stamp == s {
-		return k.blob, s, nil
+	if blob, ok := o.Known(path, s); ok {
+		return blob, s, nil
 	}
 	f, err := os.Open(path)
 	if err != nil {
@@ -181,6 +178,14 @@ func (o *Observer) Digest(path string, read func(io.Reader) (digest.Blob, error)
 		o.mu.Unlock()
 	}
 	return blob, s, err
+}
+
+// Known returns the content that the file at path had when it last had the given stamp.
+func (o *Observer) Known(path string, s Stamp) (digest.Blob, bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	k, ok := o.known[path]
+	return k.blob, ok && k.stamp == s
 }
 
 // Forget makes Digest read again every file whose content is lost.

@@ -85,7 +85,7 @@ func (w *keyWriter) write(v reflect.Value) {
 		}
 	case v.Kind() == reflect.Map && v.Type().Key().Kind() == reflect.String:
 		for _, key := range sortedKeys(v) {
-			w.name = append(strconv.AppendQuote(append(w.name[:outer], '['), key.String()), ']')
+			w.name = append(appendQuoted(append(w.name[:outer], '['), key.String()), ']')
 			w.write(v.MapIndex(key))
 		}
 	case v.Kind() == reflect.Slice && isScalar(v.Type().Elem()) && v.Type().Elem() != stepType:
@@ -119,7 +119,7 @@ func isScalar(t reflect.Type) bool {
 func (w *keyWriter) scalar(text []byte, v reflect.Value) []byte {
 	switch {
 	case v.Kind() == reflect.String:
-		return strconv.AppendQuote(text, v.String())
+		return appendQuoted(text, v.String())
 	case v.Kind() == reflect.Bool:
 		return strconv.AppendBool(text, v.Bool())
 	case v.CanInt():
@@ -136,6 +136,16 @@ func (w *keyWriter) scalar(text []byte, v reflect.Value) []byte {
 	b := w.output(v.Interface().(*Step))
 	text = hex.AppendEncode(append(text, treeWord...), b.Digest[:])
 	return strconv.AppendInt(append(text, ' '), b.Size, 10)
+}
+
+// appendQuoted is strconv.AppendQuote, which is slow for the usual string that needs no escape.
+func appendQuoted(text []byte, s string) []byte {
+	for _, c := range []byte(s) {
+		if c < ' ' || c > '~' || c == '"' || c == '\\' {
+			return strconv.AppendQuote(text, s)
+		}
+	}
+	return append(append(append(text, '"'), s...), '"')
 }
 
 func appendInputs(inputs []*Step, v reflect.Value) []*Step {

@@ -117,9 +117,28 @@ func (s *Store) Tree(ctx context.Context, manifest digest.Blob) (*tree.Tree, err
 
 func (s *Store) inlined(d digest.Digest) ([]byte, bool) {
 	s.mu.RLock()
-	defer s.mu.RUnlock()
 	data, ok := s.inline[d]
+	key, unread := s.unread[d]
+	s.mu.RUnlock()
+	if ok || !unread {
+		return data, ok
+	}
+	s.Record(key)
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	data, ok = s.inline[d]
 	return data, ok
+}
+
+// Expect tells the store of results that the caller knows without reading their records. A record is then read only
+// if its manifest is wanted.
+func (s *Store) Expect(results map[Key]digest.Blob) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unread = make(map[digest.Digest]Key, len(results))
+	for key, manifest := range results {
+		s.unread[manifest.Digest] = key
+	}
 }
 
 func (s *Store) setInline(data []byte) {

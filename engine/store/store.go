@@ -56,6 +56,7 @@ type Store struct {
 	mu       sync.RWMutex
 	sound    map[digest.Digest]struct{}   // blobs that this process wrote or hashed
 	inline   map[digest.Digest][]byte     // manifests that came inside records
+	unread   map[digest.Digest]Key        // the records that hold more such manifests
 	trees    map[digest.Digest]*tree.Tree // decoded manifests
 	fetching map[digest.Digest]*fetching  // blobs that the Fallback is being asked for
 	unpacked map[string]struct{}          // folders that this process filled or checked

@@ -82,6 +82,11 @@ func Clean(name string) (string, error) {
 	return path.Clean(strings.TrimLeft(name, "/")), nil
 }
 
+// isName reports whether p is a clean path of one part.
+func isName(p string) bool {
+	return p != "" && p != "." && p != ".." && len(p) < maxPath && !strings.ContainsAny(p, "/\x00")
+}
+
 // split returns the folder and the base name of a clean path.
 func split(p string) (dir, base string) {
 	if i := strings.LastIndexByte(p, '/'); i >= 0 {

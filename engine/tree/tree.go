@@ -26,6 +26,11 @@ func Empty() *Tree { return &Tree{} }
 
 // Of returns the tree of the given entries, with the folders that they imply.
 func Of(entries ...Entry) (*Tree, error) {
+	if len(entries) == 1 && entries[0].Kind == File && isName(entries[0].Path) { // most sources and outputs
+		entries = slices.Clone(entries)
+		entries[0].normalize()
+		return sealed(entries), nil
+	}
 	b := NewBuilder()
 	for _, e := range entries {
 		if err := b.Put(e); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"forge/engine/stamp"
 	"forge/engine/step"
 	"forge/engine/tree"
 )
@@ -20,6 +21,7 @@ type Source struct {
 	Workspace *Workspace `key:"-"`
 	Path      string
 	Folder    bool
+	Stamp     stamp.Stamp `key:"-"` // as loading saw it
 }
 
 // Traits implements step.Action's optional method.
@@ -28,6 +30,9 @@ func (Source) Traits() step.Traits { return step.Traits{Kind: step.Probe} }
 // Run implements step.Action. A file is taken through links; in a folder, links stay links.
 func (a Source) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	if !a.Folder {
+		if content, ok := x.Files.Known(a.Workspace.Abs(a.Path), a.Stamp); ok {
+			return tree.Of(tree.NewFile(path.Base(a.Path), content, a.Stamp.IsExecutable()))
+		}
 		e, err := a.file(x, path.Base(a.Path), a.Path)
 		if err != nil {
 			return nil, err

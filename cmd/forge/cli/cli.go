@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -147,6 +148,10 @@ func (a *app) withSession(do func(context.Context, *session.Session) error) erro
 }
 
 func inSession(options session.Options, do func(context.Context, *session.Session) error) error {
+	// Nearly all that loading allocates stays in use, so early collections free nothing. These bytes are never
+	// touched and take no memory, but put off the first collection.
+	ballast := make([]byte, 40<<20)
+	defer runtime.KeepAlive(ballast)
 	return interruptible(func(ctx context.Context) error {
 		s, err := session.Open(ctx, options)
 		if err != nil {
