@@ -13,8 +13,8 @@ import (
 // inspectFile reports on one file apart from any system.
 func (in *inspection) inspectFile() error {
 	switch {
-	case len(in.options.Consumers) > 0:
-		return errors.New("consumers are paths in a root file system, and this is one file")
+	case len(in.options.Consumers) > 0 || in.options.Infiniband:
+		return errors.New("consumers and InfiniBand are checked in a root file system, and this is one file")
 	case strings.HasSuffix(in.File, ".conf"):
 		_, err := in.readConfig(productOf(in.File), in.File)
 		return err

@@ -55,7 +55,7 @@ merge(name = "root_rccl", srcs = [":rccl", "amd"])
 
 // TestSystemCheckRealTorch downloads 800 MB.
 func TestSystemCheckRealTorch(t *testing.T) {
-	if os.Getenv("FORGE_TEST_LONG") == "" {
+	if !long() {
 		t.Skip("set FORGE_TEST_LONG=1")
 	}
 	w := withOutdatedNCCL(t, `

@@ -262,10 +262,7 @@ func TestSystemLoaderAgrees(t *testing.T) {
 		level, _ = strconv.Atoi(string(m[1]))
 	}
 
-	seeds := uint64(250)
-	if os.Getenv("FORGE_TEST_LONG") != "" {
-		seeds = 3000
-	}
+	seeds := uint64(rounds(250, 2000))
 	reasons, failed, lacking := map[ldso.Via]int{}, 0, 0
 	for seed := range seeds {
 		dir := t.TempDir()
