@@ -19,6 +19,7 @@ import (
 type apt struct {
 	etc    string // the folder of sources.list
 	helper string // absolute, since PATH may be empty
+	queue  *aptQueue
 }
 
 // download has apt-helper fetch address, and makes the file out's content.
@@ -38,22 +39,24 @@ func (a apt) download(ctx context.Context, address string, out *partial) error {
 			address = address[:i] + plain
 		}
 	}
-	args := []string{"-qq", "-o", "Acquire::Retries=0", "download-file", address, file}
+	args := []string{address, file}
 	if out.req.SHA256 != "" {
 		// Without this, apt computes four kinds of checksum.
 		args = append(args, "SHA256:"+out.req.SHA256)
 	}
-	cmd := exec.CommandContext(ctx, a.helper, args...)
-	cmd.Env = append(os.Environ(), "LC_ALL=C")
-	// apt's transports are its children, and must stop with it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 
 	var output []byte
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		output, err = cmd.CombinedOutput()
+		run := func(args []string) (err error) {
+			output, err = a.run(ctx, args)
+			return err
+		}
+		// In a list of files, each must have a checksum.
+		if out.req.SHA256 == "" || !a.queue.share(ctx, args, run) {
+			err = run(args)
+		}
 	}()
 	watchGrowth(file, out, done)
 	if err == nil {
@@ -64,6 +67,15 @@ func (a apt) download(ctx context.Context, address string, out *partial) error {
 		return out.replace(file + ".FAILED")
 	}
 	return aptError(string(output), err)
+}
+
+func (a apt) run(ctx context.Context, files []string) (output []byte, err error) {
+	cmd := exec.CommandContext(ctx, a.helper, append([]string{"-qq", "-o", "Acquire::Retries=0", "download-file"}, files...)...)
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	// apt's transports are its children, and must stop with it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	return cmd.CombinedOutput()
 }
 
 // watchGrowth reports the size of file as out's progress until done is closed.

@@ -42,7 +42,7 @@ func New(opts Options) *Client {
 	c := &Client{
 		opts:      opts,
 		http:      sync.OnceValue(newHTTPClient),
-		apt:       apt{etc: "/etc/apt", helper: "/usr/lib/apt/apt-helper"},
+		apt:       apt{etc: "/etc/apt", helper: "/usr/lib/apt/apt-helper", queue: &aptQueue{}},
 		goProxies: sync.OnceValue(goProxies),
 		backoff:   100 * time.Millisecond,
 	}

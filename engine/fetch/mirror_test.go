@@ -38,7 +38,7 @@ func TestSnapshotServesOnlyDroppedFiles(t *testing.T) {
 }
 
 func aptWith(t *testing.T, helper string, files map[string]string) apt {
-	a := apt{etc: t.TempDir(), helper: helper}
+	a := apt{etc: t.TempDir(), helper: helper, queue: &aptQueue{}}
 	must(t, os.Mkdir(filepath.Join(a.etc, "sources.list.d"), 0o755))
 	for name, text := range files {
 		must(t, os.WriteFile(filepath.Join(a.etc, "sources.list.d", name), []byte(text), 0o644))

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -52,7 +51,7 @@ boot_test(name = "boot_test", iso = "//livecd:iso_nvidia", expect = "libnccl.so.
 // TestSystemNVIDIAImage builds :iso_nvidia from the real Debian 12 and a mock of NVIDIA's repository, whose driver is
 // an empty module that DKMS really compiles.
 func TestSystemNVIDIAImage(t *testing.T) {
-	if os.Getenv("FORGE_TEST_LONG") == "" {
+	if !long() {
 		t.Skip("set FORGE_TEST_LONG=1")
 	}
 	const driver, source, lib = "580.65.06", "usr/src/nvidia-580.65.06/", "usr/lib/x86_64-linux-gnu/"
