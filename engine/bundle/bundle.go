@@ -121,7 +121,7 @@ func read(ctx context.Context, from io.Reader, take func(digest.Blob, io.Reader)
 	}
 	if _, err := r.ReadByte(); err == nil {
 		return nil, errors.New("damaged: other data follows its end")
-	} else if err != io.EOF {
+	} else if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	return t, nil
@@ -129,7 +129,7 @@ func read(ctx context.Context, from io.Reader, take func(digest.Blob, io.Reader)
 
 func readManifest(r *bufio.Reader) (*tree.Tree, error) {
 	start, err := r.Peek(128) // longer than any header
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	rest, ok := strings.CutPrefix(string(start), magic)

@@ -83,7 +83,7 @@ func (e *Executor) Run(ctx context.Context, c *step.RemoteCommand) (*step.Remote
 	if err == nil {
 		return result, nil
 	}
-	if reapi.Code(err) == codes.Unavailable {
+	if code := reapi.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
 		e.mu.Lock()
 		e.down = err
 		e.mu.Unlock()
@@ -130,7 +130,7 @@ func (e *Executor) run(ctx context.Context, c *step.RemoteCommand) (*step.Remote
 
 // encode adds the action's messages to ms, in canonical form, and returns its name.
 func (e *Executor) encode(c *step.RemoteCommand, ms reapi.Messages) (digest.Blob, error) {
-	//nolint:staticcheck // the API asks clients to set the platform in both places
+	// The API asks clients to set the platform here as well as in the action.
 	command := &pb.Command{Arguments: c.Argv, WorkingDirectory: c.Dir, Platform: e.platform}
 	if c.OutDir != "" {
 		command.OutputPaths = []string{c.OutDir}

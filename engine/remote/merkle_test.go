@@ -34,7 +34,9 @@ func TestFoldersAreCanonicalAndComeBack(t *testing.T) {
 	var folders []*pb.Directory
 	for _, b := range append([]digest.Blob{root}, ms.Blobs()...) {
 		d := new(pb.Directory)
-		proto.Unmarshal(ms[b], d)
+		if err := proto.Unmarshal(ms[b], d); err != nil {
+			t.Fatal(err)
+		}
 		if !slices.IsSortedFunc(d.Files, func(a, b *pb.FileNode) int { return strings.Compare(a.Name, b.Name) }) ||
 			!slices.IsSortedFunc(d.Directories, func(a, b *pb.DirectoryNode) int { return strings.Compare(a.Name, b.Name) }) {
 			t.Errorf("not sorted: %v", d)

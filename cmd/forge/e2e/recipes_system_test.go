@@ -78,7 +78,7 @@ func asGitLab(t *testing.T, w *workspace, p pipeline) (scripts, env []string) {
 func TestSystemCIRecipes(t *testing.T) {
 	binary, err := os.ReadFile("/proc/self/exe")
 	check(t, err)
-	binaryURL, sum := serveFunc(t, func(w http.ResponseWriter, _ *http.Request) { w.Write(binary) }).URL, hexOf(binary)
+	binaryURL, sum := serveFunc(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(binary) }).URL, hexOf(binary)
 	for name, service := range map[string]func(*testing.T, *workspace, pipeline) (scripts, env []string){"GitHub": asGitHub, "GitLab": asGitLab} {
 		t.Run(name, func(t *testing.T) {
 			data := t.TempDir()

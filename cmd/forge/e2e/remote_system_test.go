@@ -76,7 +76,7 @@ func TestSystemSharedNCCL(t *testing.T) {
 
 // TestSystemISOFromABundleAndACache builds the image once, for both of its proofs. It needs root.
 func TestSystemISOFromABundleAndACache(t *testing.T) {
-	if os.Getenv("FORGE_TEST_LONG") == "" {
+	if !long() {
 		t.Skip("set FORGE_TEST_LONG=1")
 	}
 	const target = "//livecd:iso"

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
@@ -30,6 +31,8 @@ const (
 	// or other blob that is held in memory.
 	maxRecord  = 16 << 20
 	maxMessage = 256 << 20
+	// A server that has never answered is more likely mistyped than restarting.
+	firstPatience = 3 * time.Second
 )
 
 // A transport makes single attempts at requests in one protocol.
@@ -63,8 +66,8 @@ type Client struct {
 	requests          *semaphore.Weighted
 	transfers         *semaphore.Weighted
 
-	asking *semaphore.Weighted // guards caps, and unlike a mutex heeds a context
-	caps   *limits
+	asking *semaphore.Weighted // held while asking for caps; unlike a mutex it heeds a context
+	caps   atomic.Pointer[limits]
 
 	mu      sync.Mutex
 	uploads map[Blob]*upload
@@ -112,7 +115,11 @@ func (c *Client) do(ctx context.Context, size int64, attempt func(context.Contex
 		return err
 	}
 	defer slots.Release(1)
-	for b := (backoff{patience: c.patience}); ; {
+	b := backoff{patience: c.patience}
+	if c.caps.Load() == nil {
+		b.patience = min(b.patience, firstPatience)
+	}
+	for {
 		if err := watch(ctx, c.timeout, attempt); !b.wait(ctx, err) {
 			return err
 		}
@@ -121,16 +128,19 @@ func (c *Client) do(ctx context.Context, size int64, attempt func(context.Contex
 
 // capabilities asks the server once, and remembers the answer.
 func (c *Client) capabilities(ctx context.Context) (limits, error) {
+	if known := c.caps.Load(); known != nil {
+		return *known, nil
+	}
 	var caps limits
 	err := c.do(ctx, 0, func(ctx context.Context, _ *watchdog) (err error) {
 		if err := c.asking.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		defer c.asking.Release(1)
-		if c.caps != nil {
-			caps = *c.caps
+		if known := c.caps.Load(); known != nil {
+			caps = *known
 		} else if caps, err = c.transport.capabilities(ctx); err == nil {
-			c.caps = &caps
+			c.caps.Store(&caps)
 		}
 		return err
 	})

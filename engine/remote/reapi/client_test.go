@@ -62,7 +62,7 @@ func samples() Messages {
 	random := rand.NewChaCha8([32]byte{})
 	for _, size := range []int{0, 1, 20_000, 30_000, 40_000, 64<<10 - batchOverhead, 64 << 10, stride, 5 << 20} {
 		noise := make([]byte, size)
-		random.Read(noise)
+		_, _ = random.Read(noise)
 		ms.AddBytes(noise)
 		ms.AddBytes(bytes.Repeat([]byte("a"), size))
 	}
@@ -196,7 +196,7 @@ func TestASilentServerTimesOut(t *testing.T) {
 func TestATricklingServerTimesOut(t *testing.T) {
 	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for r.Context().Err() == nil {
-			w.Write([]byte{0})
+			_, _ = w.Write([]byte{0})
 			w.(http.Flusher).Flush()
 			time.Sleep(time.Millisecond)
 		}
@@ -230,7 +230,9 @@ func TestCapabilitiesAreHeeded(t *testing.T) {
 
 func TestCredentialsAreSentAndNeverShown(t *testing.T) {
 	netrc := filepath.Join(t.TempDir(), "netrc")
-	os.WriteFile(netrc, []byte("machine 127.0.0.1 login me password s3cret\n"), 0o600)
+	if err := os.WriteFile(netrc, []byte("machine 127.0.0.1 login me password s3cret\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	t.Setenv("NETRC", netrc)
 	const basic = "Basic bWU6czNjcmV0"
 	bothProtocols(t, func(t *testing.T, fake *remotetest.Fake, url string) {

@@ -1,6 +1,7 @@
 package reapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -70,8 +71,7 @@ func refuse(code codes.Code) func(updates) error {
 
 func acceptThen(err error) func(updates) error {
 	return func(u updates) error {
-		u.Send(&longrunningpb.Operation{Name: "op"})
-		return err
+		return cmp.Or(u.Send(&longrunningpb.Operation{Name: "op"}), err)
 	}
 }
 

@@ -101,7 +101,7 @@ func httpCode(status int) codes.Code {
 
 // discard reads a short body to its end, which lets the connection be reused.
 func discard(resp *http.Response) {
-	io.CopyN(io.Discard, resp.Body, 4096)
+	_, _ = io.CopyN(io.Discard, resp.Body, 4096)
 	resp.Body.Close()
 }
 
@@ -113,7 +113,7 @@ type httpBody struct {
 
 func (b httpBody) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = b.transport.broken(err)
 	}
 	return n, err
@@ -149,7 +149,7 @@ func (t *httpTransport) putResult(ctx context.Context, action Blob, result *pb.A
 }
 
 func (t *httpTransport) put(ctx context.Context, kind string, b Blob, body io.Reader, size int64) error {
-	resp, err := t.request(ctx, http.MethodPut, kind, b, body, size) //nolint:bodyclose // discard closes it
+	resp, err := t.request(ctx, http.MethodPut, kind, b, body, size)
 	if err == nil {
 		discard(resp)
 	}

@@ -29,7 +29,7 @@ type zstdReader struct{ decoder *zstd.Decoder }
 
 func (z zstdReader) Read(p []byte) (int, error) {
 	n, err := z.decoder.Read(p)
-	if _, broke := errors.AsType[*Error](err); err != nil && err != io.EOF && !broke {
+	if _, broke := errors.AsType[*Error](err); err != nil && !errors.Is(err, io.EOF) && !broke {
 		err = fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return n, err

@@ -136,9 +136,9 @@ func (f *Fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusCreated)
 	case r.Header.Get("Accept-Encoding") == "zstd" && len(f.Cache.SupportedCompressors) > 0:
 		w.Header().Set("Content-Encoding", "zstd")
-		w.Write(zstd.EncodeTo(nil, data))
+		_, _ = w.Write(zstd.EncodeTo(nil, data))
 	default:
 		w.Header().Set("Content-Length", strconv.Itoa(len(data)))
-		w.Write(data)
+		_, _ = w.Write(data)
 	}
 }
