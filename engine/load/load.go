@@ -3,23 +3,17 @@ package load
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"sync"
 
-	"go.starlark.net/resolve"
 	"go.starlark.net/starlark"
-	"go.starlark.net/syntax"
 
 	"forge/engine/label"
 	"forge/engine/rule"
 	"forge/engine/suggest"
-	"forge/engine/text"
 	"forge/engine/workspace"
 )
 
@@ -125,27 +119,6 @@ func (l *Loader) CheckDefines() error {
 	return nil
 }
 
-// file is the state of one file while it is evaluated.
-type file struct {
-	loader   *Loader
-	path     string
-	pkg, dir string   // the package that it lies in
-	declares *Package // nil in a loaded file
-	chain    []string // the loaded files that led here, this one last
-	read     []string
-}
-
-const fileKey = "forge.file"
-
-// currentFile returns the file that thread is evaluating.
-func currentFile(thread *starlark.Thread, caller string) (*file, error) {
-	f, ok := thread.Local(fileKey).(*file)
-	if !ok {
-		return nil, fmt.Errorf("%s: cannot be called from a rule's implementation", caller)
-	}
-	return f, nil
-}
-
 // Thread returns a Starlark thread that obeys the loader's limit and ends with its context. Call done afterwards.
 func (l *Loader) Thread() (thread *starlark.Thread, done func() bool) {
 	thread = &starlark.Thread{
@@ -158,76 +131,4 @@ func (l *Loader) Thread() (thread *starlark.Thread, done func() bool) {
 	}
 	thread.SetMaxExecutionSteps(l.options.MaxSteps)
 	return thread, context.AfterFunc(l.ctx, func() { thread.Cancel("interrupted") })
-}
-
-// readText returns a text file of the workspace, and notes that this file depends on it.
-func (f *file) readText(p string) (string, error) {
-	f.read = append(f.read, p)
-	data, err := f.loader.Workspace.Files.ReadFile(f.loader.Workspace.Abs(p))
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("there is no file %s", p)
-	} else if err != nil {
-		return "", err
-	}
-	return text.Decode(p, data)
-}
-
-func (f *file) parse() (*syntax.File, error) {
-	source, err := f.readText(f.path)
-	if err != nil {
-		return nil, err
-	}
-	parsed, err := dialect().Parse(f.path, source, 0)
-	if bad, ok := errors.AsType[syntax.Error](err); ok && strings.Contains("\n"+source, "\n<<<<<<<") {
-		bad.Msg = "a merge conflict is unresolved"
-		return nil, bad
-	}
-	return parsed, err
-}
-
-func (f *file) exec() (starlark.StringDict, error) {
-	parsed, err := f.parse()
-	if err != nil {
-		return nil, At(nil, err)
-	}
-	if at := workspaceCall(parsed); at >= 0 && f.path == workspace.BuildFile {
-		parsed.Stmts = slices.Delete(parsed.Stmts, at, at+1)
-	}
-	names := f.loader.language.names
-	program, err := starlark.FileProgram(parsed, names.Has)
-	if list, ok := errors.AsType[resolve.ErrorList](err); ok {
-		if name, undefined := strings.CutPrefix(list[0].Msg, "undefined: "); undefined && !strings.Contains(name, " ") {
-			list[0].Msg += suggest.Hint(name, append(names.Keys(), starlark.Universe.Keys()...))
-		}
-	}
-	if err != nil {
-		return nil, At(nil, err)
-	}
-	thread, done := f.loader.Thread()
-	defer done()
-	thread.SetLocal(fileKey, f)
-	thread.Load = func(_ *starlark.Thread, name string) (starlark.StringDict, error) { return f.load(name) }
-	globals, err := program.Init(thread, names)
-	if err != nil {
-		return nil, At(nil, err)
-	}
-	globals.Freeze()
-	for _, name := range globals.Keys() {
-		if value, ok := globals[name].(Exportable); ok {
-			value.Export(name)
-		}
-	}
-	return globals, nil
-}
-
-// Exportable is a value that takes its name from the first global variable that holds it, as rules and providers do.
-type Exportable interface{ Export(name string) }
-
-// Caller returns the loader and the package of the file that thread is evaluating, for the built-in called name.
-func Caller(thread *starlark.Thread, name string) (l *Loader, pkg string, err error) {
-	f, err := currentFile(thread, name)
-	if err != nil {
-		return nil, "", err
-	}
-	return f.loader, f.pkg, nil
 }
