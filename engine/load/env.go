@@ -36,9 +36,6 @@ func readEnv(thread *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, 
 
 // parseEnv reads assignments with a shell's parser, because scripts source the same file and must get the same values.
 func parseEnv(name, source string) (*starlark.Dict, error) {
-	if before, _, found := strings.Cut("\n"+source, "\n<<<<<<<"); found {
-		return nil, fmt.Errorf("%s:%d: a merge conflict is unresolved", name, strings.Count(before, "\n")+1)
-	}
 	parsed, err := shell.NewParser().Parse(strings.NewReader(source), name)
 	if err != nil {
 		return nil, err

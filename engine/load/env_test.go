@@ -35,7 +35,6 @@ func TestEnvFilesThatCouldBeMisread(t *testing.T) {
 		"B=$(date)":       "runs a command",
 		"B=$FROM_OUTSIDE": "FROM_OUTSIDE",
 		"B=~root":         "depend on the user",
-		"<<<<<<< HEAD":    "merge conflict",
 		"B=\"x":           "quote",
 	} {
 		_, err := parseEnv("VERSIONS", "A=1\n"+line+"\n")

@@ -55,10 +55,6 @@ func (f *file) parse() (*syntax.File, error) {
 		return nil, err
 	}
 	parsed, err := dialect().Parse(f.path, source, 0)
-	if bad, ok := errors.AsType[syntax.Error](err); ok && strings.Contains("\n"+source, "\n<<<<<<<") {
-		bad.Msg = "a merge conflict is unresolved"
-		return nil, bad
-	}
 	if err == nil && len(source) > maxDepth {
 		err = checkDepth(parsed)
 	}

@@ -81,9 +81,6 @@ type parser struct {
 }
 
 func (p *parser) line(text string) error {
-	if strings.HasPrefix(text, "<<<<<<<") || strings.HasPrefix(text, "=======") || strings.HasPrefix(text, ">>>>>>>") {
-		return fmt.Errorf("a merge conflict is unresolved; keep either side, then run `forge lock`")
-	}
 	words, err := split(text)
 	switch {
 	case err != nil || len(words) == 0:
@@ -152,7 +149,7 @@ func join(line Line) string {
 	words := slices.Clone(line)
 	for i, word := range words {
 		quoted := strconv.Quote(word)
-		if word == "" || quoted[1:len(quoted)-1] != word || strings.Contains(word, " ") || strings.ContainsAny(word[:1], "#<=>") {
+		if word == "" || quoted[1:len(quoted)-1] != word || strings.Contains(word, " ") || strings.ContainsAny(word[:1], "#<") {
 			words[i] = quoted
 		}
 	}

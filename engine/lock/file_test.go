@@ -23,11 +23,10 @@ func TestSavedFormsReadAlike(t *testing.T) {
 
 func TestFaultsNameTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
-		sample + "<<<<<<< HEAD\n": "forge.lock:10: a merge conflict",
-		"forge-lock 2\n":          "forge.lock:1: format 2",
-		"{}":                      "forge.lock:1: a lock file starts",
-		sample + "download u\n":   "forge.lock:10: download u is here twice",
-		sample + "  a \"b\n":      "forge.lock:10: a quoted word",
+		"forge-lock 2\n":        "forge.lock:1: format 2",
+		"{}":                    "forge.lock:1: a lock file starts",
+		sample + "download u\n": "forge.lock:10: download u is here twice",
+		sample + "  a \"b\n":    "forge.lock:10: a quoted word",
 	} {
 		if _, err := Parse(text); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

@@ -4,6 +4,7 @@ package text
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/text/encoding"
@@ -12,10 +13,15 @@ import (
 )
 
 // Decode returns the text of the file called name. It is UTF-8, unless a byte-order mark says otherwise.
+// A file with git's conflict markers is refused here, since each parser would stumble on them in its own way.
 func Decode(name string, data []byte) (string, error) {
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
 	if err != nil {
 		return "", fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", name)
+	}
+	before, after, _ := strings.Cut("\n"+string(decoded), "\n<<<<<<<")
+	if strings.Contains(after, "\n=======") {
+		return "", fmt.Errorf("%s:%d: a merge conflict is unresolved; keep one side", name, strings.Count(before, "\n")+1)
 	}
 	return string(decoded), nil
 }
