@@ -88,7 +88,7 @@ func (l List) Unchanged(root string) bool {
 	if err != nil {
 		return false
 	}
-	defer unix.Close(dir) //nolint:errcheck // nothing was written
+	defer unix.Close(dir)
 	var next atomic.Int64
 	var changed atomic.Bool
 	check := func() {

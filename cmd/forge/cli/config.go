@@ -133,7 +133,7 @@ func readConfig(flags *pflag.FlagSet, file string, inWorkspace bool) ([]setting,
 
 // parseConfig never repeats a stray word in an error: it may be half of a secret that lacks its quotes.
 func parseConfig(flags *pflag.FlagSet, name, content string, inWorkspace bool) (settings []setting, err error) {
-	content = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(content)
+	content = strings.ReplaceAll(content, "\u00a0", " ")
 	for i, line := range strings.Split(content, "\n") {
 		where := fmt.Sprintf("%s:%d", name, i+1)
 		words, err := shlex.Split(line)

@@ -78,7 +78,7 @@ func formatFile(name string, write bool) (differs bool, err error) {
 		return false, usagef("%w", err)
 	}
 	// As a .bzl file and without rewriting: the rules for BUILD files sort lists, and order matters to merge.
-	parsed, err := buildfile.ParseBzl(name, []byte(strings.ReplaceAll(source, "\r\n", "\n")))
+	parsed, err := buildfile.ParseBzl(name, []byte(source))
 	if err != nil {
 		return false, usagef("%w", err)
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -32,7 +33,7 @@ func (a *app) runCommand() *cobra.Command {
 				return err
 			}
 			argv := append(program.Argv, args[1:]...)
-			if err = syscall.Exec(argv[0], argv, program.Env); err == syscall.ENOEXEC { // as a shell runs a script without #!
+			if err = syscall.Exec(argv[0], argv, program.Env); errors.Is(err, syscall.ENOEXEC) { // as a shell runs a script without #!
 				err = syscall.Exec("/bin/sh", append([]string{"sh"}, argv...), program.Env)
 			}
 			return fmt.Errorf("run %s: %w", argv[0], err)

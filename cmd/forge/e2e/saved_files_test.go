@@ -33,6 +33,7 @@ merge(name = "everything", srcs = [":pinned", ":locked", ":text"])
 	}
 	for form, save := range map[string]func(string) string{
 		"CRLF":             strings.NewReplacer("\n", "\r\n").Replace,
+		"CR":               strings.NewReplacer("\n", "\r").Replace,
 		"byte-order mark":  func(text string) string { return "\ufeff" + text },
 		"comments":         func(text string) string { return "# café\n\n" + text + "# the end" },
 		"no final newline": strings.TrimSpace,
