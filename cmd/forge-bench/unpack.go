@@ -8,9 +8,9 @@ import (
 	"strings"
 )
 
-// filesIn returns a script that prints one checksum over the names and contents of the files in dir.
+// filesIn returns a script that prints one checksum over the names and contents of the files unpacked in dir.
 func filesIn(dir string) string {
-	return fmt.Sprintf(`cd %s; find . -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum`, dir)
+	return fmt.Sprintf(`cd %s; find p* -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum`, dir)
 }
 
 // compareUnpacking times turning each package into a folder of files. forge reads the packages as
