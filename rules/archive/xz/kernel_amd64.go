@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// What a lane does when its turn comes. Each pair differs by the isMatch bit that is already decoded.
+// What a lane does when its turn comes. The first two pairs differ by the isMatch bit that is already decoded.
 const (
 	stepMatch = iota
 	stepLiteral
@@ -18,13 +18,15 @@ const (
 	stepCopyThenLiteral
 	stepCopyThenEnd
 	stepBegin
+	stepLiteralRest
+	stepMatchedRest
 )
 
 const (
 	// From farSlot on, a match's source is seldom in the core's own cache. Memory answers in about
 	// the time of farWait turns.
 	farSlot = 36
-	farWait = 3
+	farWait = 6
 )
 
 // lane is the state of the assembly loop for one decoder. kernel_amd64.s explains it.
@@ -35,7 +37,9 @@ type lane struct {
 	step      int
 	wait      int // how many turns to pass, while the source of a far match is fetched
 	length    int // of the match that ends at pos, and is not yet copied
-	symbol    int // the last literal
+	symbol    int // the last literal, or the node reached in this one
+	// Of a literal that is half decoded.
+	tree, matchByte, agree int
 	// A literal's tree is at ((pos<<8 | previous byte) & treeMask) * treeScale bytes.
 	treeMask, treeScale int
 }

@@ -6,8 +6,8 @@
 // The LZMA loop. portable.go is the readable version of what it decodes.
 //
 // Lanes. Each bit of a block depends on the one before, which leaves most of a core idle. So the loop
-// decodes one symbol of a block, and the isMatch bit after it, and then turns to the next block in a
-// ring. The processor overlaps the two, and a branch on isMatch finds its answer long computed.
+// decodes a match or half a literal, and then turns to the next block in a ring. The processor overlaps
+// the two. A symbol's turn includes the next isMatch bit, so the branch on it finds its answer ready.
 //
 // No normalising. RNG and CODE are the format's 32 bits followed by up to 32 more. Where the format
 // would shift in a byte, the 32 bits that count just move down, so all that changes is which low bits
@@ -156,6 +156,9 @@ GLOBL ones<>(SB), RODATA, $8
 	MOVQ LANE(lane_rng), RNG; \
 	MOVQ LANE(lane_code), CODE; \
 	MOVQ FIELD(progress_pos), POS; \
+	CMPL Y, $const_stepLiteralRest; \
+	JEQ  literalRest; \
+	JHI  matchedRest; \
 	REFILL; \
 	CMPL Y, $const_stepLiteral; \
 	JEQ  literal; \
@@ -163,6 +166,15 @@ GLOBL ones<>(SB), RODATA, $8
 	CMPL Y, $const_stepBegin; \
 	JCS  copy; \
 	JMP  begin
+
+// PAUSE_LITERAL ends a turn halfway through a literal. A whole one would fill the processor's
+// queue of waiting instructions, and keep the next lane out.
+#define PAUSE_LITERAL(rest) \
+	MOVQ NODE, LANE(lane_symbol); \
+	MOVQ TREE, LANE(lane_tree); \
+	MOVQ $rest, LANE(lane_step); \
+	YIELD; \
+	RESUME
 
 // The length macros leave the length in X.
 #define SHORT_LENGTH(model, trees, base) \
@@ -197,7 +209,13 @@ TEXT ·decodeRing(SB), NOSPLIT, $0-24
 literal:
 	MOVQ LANE(lane_symbol), NODE
 	LITERAL_TREE
-	FIRST_ROOT; CHILD; CHILD; CHILD; CHILD; CHILD
+	FIRST_ROOT; CHILD; CHILD; CHILD
+	PAUSE_LITERAL(const_stepLiteralRest)
+
+literalRest:
+	MOVQ LANE(lane_symbol), NODE
+	MOVQ LANE(lane_tree), TREE
+	CHILD; CHILD
 	ENSURE(slow1, back1)
 	CHILD; CHILD
 
@@ -247,7 +265,17 @@ copied:
 	MOVL $1, NODE
 	MOVL $0x200, Y
 	ADDL X, X
-	MATCHED; MATCHED; MATCHED; MATCHED; MATCHED; MATCHED
+	MATCHED; MATCHED; MATCHED; MATCHED
+	MOVQ X, LANE(lane_matchByte)
+	MOVQ Y, LANE(lane_agree)
+	PAUSE_LITERAL(const_stepMatchedRest)
+
+matchedRest:
+	MOVQ LANE(lane_symbol), NODE
+	MOVQ LANE(lane_tree), TREE
+	MOVQ LANE(lane_matchByte), X
+	MOVQ LANE(lane_agree), Y
+	MATCHED; MATCHED
 	ENSURE(slow2, back2)
 	MATCHED; MATCHED
 	MOVQ FIELD(progress_pos), POS
