@@ -56,16 +56,3 @@ func smallFiles(l *lab) {
 	}
 	l.compareUnpacking("unpack 50,000 small files", 5, l.Input(name, buildDeb))
 }
-
-// hugePackage holds copies of libnccl in one file. Compressing that would take a quarter of an hour,
-// so the payload is made of concatenated xz streams, which every reader of packages accepts.
-func hugePackage(l *lab) {
-	const script = `size=$(xz --robot -l "$INPUTS/$1" | awk '$1 == "totals" { print $5 }')
-		truncate -s $((size * $2)) big; tar c big | head -c 512 | xz >data.tar.xz; rm big
-		for i in $(seq "$2"); do cat "$INPUTS/$1"; done >>data.tar.xz
-		head -c 1024 /dev/zero | xz >>data.tar.xz
-		` + buildDeb + `; ar r out data.tar.xz`
-	nccl := l.payload("nccl.tar.xz", l.libnccl2())
-	l.compareUnpacking("unpack a package of 0.24 GB", 3, l.Input("tenth.deb", script, nccl, "1"))
-	l.compareUnpacking("unpack a package of 2.65 GB", 1, l.Input("huge.deb", script, nccl, "11"))
-}
