@@ -33,10 +33,11 @@ mcopy -i out/` + efiImage + ` /tmp/grub.cfg ::boot/grub/
 // testProduct is the product name of boot_test's machine. GRUB knows it, so the ISO that is tested is the one that ships.
 const testProduct = "forge-boot-test"
 
+// testHook names the target, because systemd.run makes its own the default.
 const testHook = `smbios --type 1 --get-string 5 --set product
 if [ "$product" = ` + testProduct + ` ]; then
 	set timeout=0
-	set test_options='console=ttyS0 loglevel=3 systemd.show_status=1 panic=-1 systemd.unit=default.target systemd.wants=kernel-command-line.service systemd.run_success_action=none'
+	set test_options='console=ttyS0 loglevel=3 systemd.show_status=1 panic=-1 systemd.unit=multi-user.target systemd.wants=kernel-command-line.service systemd.run_success_action=none'
 	set test_command='systemd.run=/bin/sh ` + testDisk + `'
 fi
 `
