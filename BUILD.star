@@ -24,7 +24,7 @@ sh_test(
     args = ["./..."],
     # The tests also check the examples and the manual.
     data = [":modules", "cmd", "engine", "rules"] + glob(
-        ["go.*", "*.md", "BUILD.star", "forge.lock", "docs", "examples"],
+        ["go.*", "*.md", "BUILD.star", "forge.lock", ".ci", "docs", "examples"],
         exclude_directories = False,
     ),
     host_tools = ["go"],
