@@ -107,7 +107,7 @@ func (l *lab) time(c contender) (wall time.Duration, memory int64) {
 		l.Check(fmt.Errorf("%s: %w\n%s", c.name, err, messages))
 		return 0, 0
 	}
-	return wall, int64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) << 10
+	return wall, cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
 }
 
 func median(d []time.Duration) time.Duration {
