@@ -22,6 +22,7 @@ const (
 	stepMatchedRest
 )
 
+//nolint:unused // the assembly reads them
 const (
 	// From farSlot on, a match's source is seldom in the core's own cache. Memory answers in about
 	// the time of farWait turns.
@@ -30,6 +31,8 @@ const (
 )
 
 // lane is the state of the assembly loop for one decoder. kernel_amd64.s explains it.
+//
+//nolint:unused // the assembly reads the fields
 type lane struct {
 	next      *decoder
 	rng, code uint64
