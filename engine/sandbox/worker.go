@@ -28,8 +28,11 @@ func Init() {
 	runtime.LockOSThread()
 	w := worker{conn: newConn(3)}
 	w.serve()
-	os.Exit(0)
+	exit()
 }
+
+// exit ends a worker. Under the race detector os.Exit would first sleep for a second, with the pool waiting.
+func exit() { unix.Exit(0) }
 
 // A site is where a worker runs its commands.
 type site interface {
@@ -144,7 +147,7 @@ func (w *worker) exitOnHangUp() {
 	if w.site != nil {
 		w.killAll()
 	}
-	os.Exit(0)
+	exit()
 }
 
 func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
