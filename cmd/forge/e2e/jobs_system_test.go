@@ -65,6 +65,20 @@ func mostAtOnce(w *workspace, logs ...string) (most int) {
 	return most
 }
 
+// wantPeak requires that no build has more than n jobs at once, and that one of a few reaches n. Whether a given build
+// does is up to the scheduler: ninja looks for a free slot only when one of its own jobs ends.
+func wantPeak(t *testing.T, n int, build func(attempt int) (most int)) {
+	t.Helper()
+	for attempt := 1; attempt <= 5; attempt++ {
+		if got := build(attempt); got > n {
+			t.Fatalf("%d jobs ran at once", got)
+		} else if got == n {
+			return
+		}
+	}
+	t.Errorf("no build reached %d jobs at once", n)
+}
+
 var nestedLogs = []string{"forge-out/a/log", "forge-out/b/log", "forge-out/c/log"}
 
 // newerClients installs make 4.4 and ninja 1.13, and returns their folder.
@@ -88,31 +102,31 @@ func TestSystemJobserver(t *testing.T) {
 		for _, n := range []int{1, 2, 8} {
 			t.Run(fmt.Sprintf("%s/j%d", client.name, n), func(t *testing.T) {
 				t.Parallel()
-				// With one slot nothing can overlap, however short the jobs.
-				w := nestedSteps(t, max(n/2, 2), map[int]string{1: "0.02", 2: "0.1", 8: "0.5"}[n], client.cmd, client.attrs)
-				if o := w.ok("build", "-j", strconv.Itoa(n), "//:all"); strings.Contains(o.stderr, "warning") {
-					t.Error(o.stderr)
-				}
-				if got := mostAtOnce(w, nestedLogs...); got != n {
-					t.Errorf("at most %d jobs at once", got)
-				}
+				wantPeak(t, n, func(attempt int) int {
+					// With one slot nothing can overlap, however short the jobs.
+					w := nestedSteps(t, attempt*max(n/2, 2), map[int]string{1: "0.02", 2: "0.1", 8: "0.5"}[n], client.cmd, client.attrs)
+					if o := w.ok("build", "-j", strconv.Itoa(n), "//:all"); strings.Contains(o.stderr, "warning") {
+						t.Error(o.stderr)
+					}
+					return mostAtOnce(w, nestedLogs...)
+				})
 			})
 		}
 	}
 	for name, outer := range map[string]string{"make": "/usr/bin/make", "make 4.4": newer + "/make"} {
 		t.Run("under "+name, func(t *testing.T) {
 			t.Parallel()
-			w := nestedSteps(t, 2, "0.4", "make -s", `host_tools = ["make"]`)
-			w.write("outer.mk", "all: forge own\nforge: ; +forge build //:all\nown: ; sh job.sh $$$$\n.PHONY: forge")
-			cmd := exec.Command(outer, "-j5", "-f", "outer.mk")
-			cmd.Dir, cmd.Env = w.root, append(w.env, "PATH="+os.Getenv("PATH"), "LOG=own.log", "PAUSE=0.8")
-			// make complains when it ends with more or fewer tokens than it began with.
-			if o := finish(t, cmd); o.code != 0 || strings.Contains(o.stderr, "jobserver") {
-				t.Fatal(o.stderr)
-			}
-			if got := mostAtOnce(w, append(nestedLogs, "own.log")...); got != 5 {
-				t.Errorf("at most %d jobs at once", got)
-			}
+			wantPeak(t, 5, func(attempt int) int {
+				w := nestedSteps(t, 2*attempt, "0.4", "make -s", `host_tools = ["make"]`)
+				w.write("outer.mk", "all: forge own\nforge: ; +forge build //:all\nown: ; sh job.sh $$$$\n.PHONY: forge")
+				cmd := exec.Command(outer, "-j5", "-f", "outer.mk")
+				cmd.Dir, cmd.Env = w.root, append(w.env, "PATH="+os.Getenv("PATH"), "LOG=own.log", "PAUSE=0.8")
+				// make complains when it ends with more or fewer tokens than it began with.
+				if o := finish(t, cmd); o.code != 0 || strings.Contains(o.stderr, "jobserver") {
+					t.Fatal(o.stderr)
+				}
+				return mostAtOnce(w, append(nestedLogs, "own.log")...)
+			})
 		})
 	}
 }
