@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 )
 
 // benchmark prepares its inputs in a lab, and calls Compare once for each row of the table.
@@ -42,7 +43,8 @@ var benchmarks = []benchmark{
 
 type options struct {
 	forge, inputs, chart string
-	runs, graphPackages  int
+	graphPackages        int
+	budget               time.Duration
 }
 
 func main() {
@@ -50,7 +52,7 @@ func main() {
 	flag.StringVar(&o.forge, "forge", "", "time this `binary` (default: build ./cmd/forge)")
 	flag.StringVar(&o.inputs, "inputs", "", "keep prepared inputs in this `folder` (default: forge-bench in the user's cache folder)")
 	flag.StringVar(&o.chart, "chart", "", "also draw the results in this SVG `file`")
-	flag.IntVar(&o.runs, "runs", 0, "time each command this many `times` (default: as each row says)")
+	flag.DurationVar(&o.budget, "budget", 0, "start no further round of a row after this `time` (default: all its rounds)")
 	flag.IntVar(&o.graphPackages, "graph-packages", 500, "give the large graph this many `packages` of 20 steps")
 	xzThreads := flag.Int(xzFlag, 0, "instead, decompress standard input with forge's xz reader on this many `threads`")
 	flag.Usage = func() {

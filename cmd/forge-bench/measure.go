@@ -58,7 +58,7 @@ func (l *lab) Compare(work string, runs int, contenders ...contender) {
 			l.Check(fmt.Errorf("%s: %s produced %q, and %s %q", work, c.name, got, contenders[0].name, want))
 		}
 	}
-	for range cmp.Or(l.runs, runs) {
+	for round, began := 0, time.Now(); round < runs && (l.budget == 0 || round == 0 || time.Since(began) < l.budget); round++ {
 		for i, c := range contenders {
 			if !timings[i].missing {
 				wall, memory := l.time(c)
