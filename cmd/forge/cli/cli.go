@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -149,9 +150,9 @@ func (a *app) withSession(do func(context.Context, *session.Session) error) erro
 
 func inSession(options session.Options, do func(context.Context, *session.Session) error) error {
 	// Nearly all that loading allocates stays in use, so early collections free nothing. These bytes are never
-	// touched and take no memory, but put off the first collection.
+	// touched and take no memory, but put off the first collection. A long build does better with a small heap.
 	ballast := make([]byte, 40<<20)
-	defer runtime.KeepAlive(ballast)
+	time.AfterFunc(time.Second, func() { runtime.KeepAlive(ballast) })
 	return interruptible(func(ctx context.Context) error {
 		s, err := session.Open(ctx, options)
 		if err != nil {
