@@ -172,12 +172,25 @@ func (c *Client) PutResult(ctx context.Context, action Blob, result *pb.ActionRe
 	if caps.readOnly {
 		return &Error{Code: codes.PermissionDenied, text: "the server takes no results from this client"}
 	}
-	if err := c.Upload(ctx, blobs, source); err != nil {
+	put := func() error {
+		if err := c.Upload(ctx, blobs, source); err != nil {
+			return err
+		}
+		return c.do(ctx, 0, func(ctx context.Context, _ *watchdog) error {
+			return c.transport.putResult(ctx, action, result)
+		})
+	}
+	if err := put(); Code(err) != codes.FailedPrecondition {
 		return err
 	}
-	return c.do(ctx, 0, func(ctx context.Context, _ *watchdog) error {
-		return c.transport.putResult(ctx, action, result)
-	})
+	// The server cannot read something that it claims to hold, such as the action, which no client reads back.
+	c.mu.Lock()
+	for _, b := range blobs {
+		c.damaged[b] = true
+		delete(c.uploads, b)
+	}
+	c.mu.Unlock()
+	return put()
 }
 
 // LostError lists blobs that a server lacks or holds damaged. It is an ErrDamaged.
