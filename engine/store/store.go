@@ -47,9 +47,9 @@ type Store struct {
 	Fallback Fallback
 
 	session *os.File // the locked folder under tmp
-	fresh   bool     // whether this session made the cache
+	fresh   bool     // whether Open made the cache
 	temps   atomic.Uint64
-	written atomic.Int64 // bytes of disk that this session added
+	written atomic.Int64 // bytes of disk added since Open
 
 	packs    *packSet
 	checking singleflight.Group
