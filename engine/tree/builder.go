@@ -3,6 +3,7 @@ package tree
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -14,14 +15,18 @@ import (
 const maxPath = 4096
 
 // Builder assembles a Tree. It is not safe for concurrent use.
-type Builder struct{ entries map[string]*Entry }
+type Builder struct {
+	entries map[string]*Entry
+	// children holds the paths directly in each folder. Few builders need it, so it is nil until one does.
+	children map[string]map[string]bool
+}
 
 // NewBuilder returns an empty Builder.
-func NewBuilder() *Builder { return &Builder{map[string]*Entry{}} }
+func NewBuilder() *Builder { return &Builder{entries: map[string]*Entry{}} }
 
 // Edit returns a Builder that starts as a copy of t.
 func (t *Tree) Edit() *Builder {
-	b := &Builder{make(map[string]*Entry, len(t.entries))}
+	b := &Builder{entries: make(map[string]*Entry, len(t.entries))}
 	for i := range t.entries {
 		b.entries[t.entries[i].Path] = &t.entries[i]
 	}
@@ -93,15 +98,29 @@ func (b *Builder) Put(e Entry) error {
 		implied = append(implied, NewDir(dir))
 	}
 	for i := range implied {
-		b.entries[implied[i].Path] = &implied[i]
+		b.set(&implied[i])
 	}
 	if e.Kind != Dir {
 		b.Remove(p)
 	}
 	e.Path = p
 	e.normalize()
-	b.entries[p] = &e
+	b.set(&e)
 	return nil
+}
+
+func (b *Builder) set(e *Entry) {
+	if b.entries[e.Path] = e; b.children != nil {
+		b.index(e.Path)
+	}
+}
+
+func (b *Builder) index(p string) {
+	dir, _ := split(p)
+	if b.children[dir] == nil {
+		b.children[dir] = map[string]bool{}
+	}
+	b.children[dir][p] = true
 }
 
 // Graft puts all of t below the folder dir.
@@ -123,23 +142,42 @@ func (b *Builder) Graft(dir string, t *Tree) error {
 
 // Remove deletes the entry at a clean path, and all below it.
 func (b *Builder) Remove(p string) {
-	if old, ok := b.entries[p]; ok && old.Kind == Dir {
-		for _, e := range b.under(p) {
+	old, ok := b.entries[p]
+	if !ok {
+		return
+	}
+	if old.Kind == Dir {
+		for _, e := range b.appendUnder(nil, p) {
 			delete(b.entries, e.Path)
+			delete(b.children, e.Path)
 		}
 	}
+	dir, _ := split(p)
 	delete(b.entries, p)
+	delete(b.children, p)
+	delete(b.children[dir], p)
 }
 
-// under returns the entries below dir, sorted.
-func (b *Builder) under(dir string) []Entry {
-	prefix := join(dir, "")
-	var found []*Entry
-	for p, e := range b.entries {
-		if strings.HasPrefix(p, prefix) {
-			found = append(found, e)
+// appendUnder appends the entries below dir, in no order.
+func (b *Builder) appendUnder(found []*Entry, dir string) []*Entry {
+	if b.children == nil {
+		b.children = map[string]map[string]bool{}
+		for p := range b.entries {
+			b.index(p)
 		}
 	}
+	for p := range b.children[dir] {
+		found = b.appendUnder(append(found, b.entries[p]), p)
+	}
+	return found
+}
+
+// Tree returns what has been built so far.
+func (b *Builder) Tree() *Tree {
+	return sealed(sortedCopies(slices.AppendSeq(make([]*Entry, 0, len(b.entries)), maps.Values(b.entries))))
+}
+
+func sortedCopies(found []*Entry) []Entry {
 	slices.SortFunc(found, func(x, y *Entry) int { return strings.Compare(x.Path, y.Path) })
 	entries := make([]Entry, len(found))
 	for i, e := range found {
@@ -147,9 +185,6 @@ func (b *Builder) under(dir string) []Entry {
 	}
 	return entries
 }
-
-// Tree returns what has been built so far.
-func (b *Builder) Tree() *Tree { return sealed(b.under(".")) }
 
 // normalize clears what does not apply to the entry's kind, so that equal trees have equal digests.
 func (e *Entry) normalize() {

@@ -70,6 +70,9 @@ func (m merger) add(e Entry, part string) error {
 		return &ConflictError{p, m.from[p], part, old, e}
 	}
 	m.from[p] = part
+	for dir, _ := split(p); dir != "." && m.entries[dir] == nil; dir, _ = split(dir) { // Put implies these
+		m.from[dir] = part
+	}
 	if err := m.Put(e); err != nil {
 		return fmt.Errorf("%s: %w", part, err)
 	}
@@ -88,7 +91,7 @@ func (m merger) leadsToAnotherFolder(p, target string) bool {
 
 // moveThrough replaces folder by link and adds the folder's contents again, which now land where the link leads.
 func (m merger) moveThrough(folder, link Entry, part string) error {
-	moved := append([]Entry{folder}, m.under(folder.Path)...)
+	moved := sortedCopies(m.appendUnder([]*Entry{&folder}, folder.Path))
 	if err := m.Put(link); err != nil {
 		return fmt.Errorf("%s: %w", part, err)
 	}

@@ -115,9 +115,12 @@ func (t *Tree) Under(dir string) []Entry {
 // Children returns the entries directly in the folder dir.
 func (t *Tree) Children(dir string) []Entry {
 	var children []Entry
-	for _, e := range t.Under(dir) {
-		if parent, _ := split(e.Path); parent == dir {
-			children = append(children, e)
+	for rest := t.Under(dir); len(rest) > 0; {
+		// The first entry from further down is in a child, all of whose contents follow it.
+		if parent, _ := split(rest[0].Path); parent != dir {
+			rest = rest[len(t.Under(parent)):]
+		} else {
+			children, rest = append(children, rest[0]), rest[1:]
 		}
 	}
 	return children

@@ -127,6 +127,36 @@ func TestMergeKeepsTheFirstFolder(t *testing.T) {
 	}
 }
 
+func TestConflictNamesThePartThatImpliedAFolder(t *testing.T) {
+	_, err := Merge([]Part{{Name: "deep", Tree: must(t, file("x", "")), At: "a/b"}, {Name: "flat", Tree: must(t, file("a", ""))}}, nil)
+	if want := "deep and flat differ at a: folder -> file"; err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
+func TestChildrenAreOneLevel(t *testing.T) {
+	// In byte order, a-b and its contents come between a and a's.
+	tree := must(t, file("a/x/y", ""), file("a/z", ""), file("a-b/x", ""), file("a0", ""))
+	for dir, want := range map[string]string{".": "a a-b a0", "a": "a/x a/z", "a0": ""} {
+		if got := paths(&Tree{entries: tree.Children(dir)}); got != want {
+			t.Errorf("%s: got %s, want %s", dir, got, want)
+		}
+	}
+}
+
+func TestRemoveTakesWhatCameSinceTheLast(t *testing.T) {
+	b := must(t, file("a/x/y", ""), file("ab/x", ""), file("c/x", "")).Edit()
+	b.Remove("a")
+	b.Remove("c/x")
+	if err := errors.Join(b.Put(file("a/x/new", "")), b.Put(file("c/d/e", "")), b.Put(file("a/x", ""))); err != nil {
+		t.Fatal(err)
+	}
+	b.Remove("c")
+	if got, want := paths(b.Tree()), "a a/x ab ab/x"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func FuzzDecode(f *testing.F) {
 	manifest := everyKind(f).Encode()
 	f.Add(manifest[:len(manifest)-8])
