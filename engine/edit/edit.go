@@ -8,9 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-
-	"github.com/bmatcuk/doublestar/v4"
 
 	"forge/engine/step"
 	"forge/engine/suggest"
@@ -70,7 +67,7 @@ func (a Merge) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 	for i, src := range a.Srcs {
 		parts[i] = tree.Part{Name: src.Name, Tree: x.Tree(src.Tree), At: src.At}
 	}
-	t, err := tree.Merge(parts, func(p string) bool { return matchesAny(a.Override, p) })
+	t, err := tree.Merge(parts, newPatterns(a.Override).cover)
 	if conflict, ok := errors.AsType[*tree.ConflictError](err); ok {
 		return nil, fmt.Errorf("%w; to keep the later one, use merge with override = [%q]", err, conflict.Path)
 	}
@@ -94,14 +91,19 @@ func (a Move) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 		return nil, fmt.Errorf("strip_prefix %q is not a folder of the tree%s", a.StripPrefix, nearestPath(src, a.StripPrefix))
 	}
 	src = src.Sub(folder.Path)
-	for _, pattern := range a.Include {
-		if !slices.ContainsFunc(src.Entries(), func(e tree.Entry) bool { return matches(pattern, e.Path) }) {
-			return nil, fmt.Errorf("include: %q matches nothing%s", pattern, nearestPath(src, pattern))
+	include, exclude := newPatterns(a.Include), newPatterns(a.Exclude)
+	matched := make([]bool, len(a.Include))
+	for _, e := range src.Entries() {
+		for _, i := range include.matching(e.Path) {
+			matched[i] = true
 		}
+	}
+	if i := slices.Index(matched, false); i >= 0 {
+		return nil, fmt.Errorf("include: %q matches nothing%s", a.Include[i], nearestPath(src, a.Include[i]))
 	}
 	b := tree.NewBuilder()
 	err = b.Graft(a.To, src.Select(func(e tree.Entry) bool {
-		return (len(a.Include) == 0 || matchesAny(a.Include, e.Path)) && !matchesAny(a.Exclude, e.Path)
+		return (len(a.Include) == 0 || include.cover(e.Path)) && !exclude.cover(e.Path)
 	}))
 	return b.Tree(), err
 }
@@ -125,43 +127,29 @@ type Restyle struct {
 // Run implements step.Action.
 func (a Restyle) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 	src := x.Tree(a.Src)
-	entries := slices.Clone(src.Entries())
-	for _, change := range a.Changes {
-		matched := false
-		for i := range entries {
-			e := &entries[i]
-			if !matches(change.Pattern, e.Path) {
-				continue
-			}
-			if matched = true; change.Mode != nil {
+	list := make([]string, len(a.Changes))
+	for i, change := range a.Changes {
+		list[i] = change.Pattern
+	}
+	patterns, matched, b := newPatterns(list), make([]bool, len(list)), tree.NewBuilder()
+	for _, e := range src.Entries() {
+		for _, i := range patterns.matching(e.Path) {
+			change := a.Changes[i]
+			if matched[i] = true; change.Mode != nil {
 				e.Mode = *change.Mode
 			}
 			if change.Owner != nil {
 				e.UID, e.GID = change.Owner.UID, change.Owner.GID
 			}
 		}
-		if !matched {
-			return nil, fmt.Errorf("%q matches no path of the tree%s", change.Pattern, nearestPath(src, change.Pattern))
+		if err := b.Put(e); err != nil {
+			return nil, err
 		}
 	}
-	return tree.Of(entries...)
-}
-
-// matches takes the pattern as a plain path too, since file names may hold brackets and stars.
-func matches(pattern, p string) bool {
-	pattern = strings.Trim(strings.TrimPrefix(pattern, "./"), "/")
-	ok, _ := doublestar.Match(pattern, p)
-	return ok || pattern == p
-}
-
-// matchesAny reports whether a pattern matches p or a folder above it.
-func matchesAny(patterns []string, p string) bool {
-	for ; p != ""; p = p[:max(0, strings.LastIndexByte(p, '/'))] {
-		if slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, p) }) {
-			return true
-		}
+	if i := slices.Index(matched, false); i >= 0 {
+		return nil, fmt.Errorf("%q matches no path of the tree%s", list[i], nearestPath(src, list[i]))
 	}
-	return false
+	return b.Tree(), nil
 }
 
 func nearestPath(t *tree.Tree, p string) string {
