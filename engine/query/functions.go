@@ -1,7 +1,6 @@
 package query
 
 import (
-	"cmp"
 	"maps"
 	"regexp"
 	"strings"
@@ -24,23 +23,17 @@ func Functions() []Function {
 		{"somepath", "ss", "FROM, TO", "one shortest path, in order", somePath},
 		{"kind", "ws", "REGEXP, X", "those whose rule matches; a file's is \"source\"", matching(Kind)},
 		{"filter", "ws", "REGEXP, X", "those whose label matches", matching(func(n *graph.Node) string { return n.Label.String() })},
-		{"attr", "wws", "NAME, REGEXP, X", "those with an attribute that matches", func(a Args) (Set, error) {
-			text := func(n *graph.Node) string {
-				if value, ok := Attributes(n)[a.Words[0]]; ok {
-					plain, _ := starlark.AsString(value)
-					return cmp.Or(plain, value.String())
-				}
-				return ""
-			}
-			return matching(text)(Args{Words: a.Words[1:], Sets: a.Sets})
-		}},
+		{"attr", "wws", "NAME, REGEXP, X", "those with an attribute that matches", withAttribute},
 		{"tests", "s", "X", "those whose rule's name ends in _test", func(a Args) (Set, error) {
 			return a.Sets[0].Where(func(n *graph.Node) bool { return strings.HasSuffix(Kind(n), "_test") }), nil
 		}},
 		{"union", "ss", "X, Y", "also X + Y", func(a Args) (Set, error) { maps.Copy(a.Sets[0], a.Sets[1]); return a.Sets[0], nil }},
 		{"intersect", "ss", "X, Y", "also X ^ Y", func(a Args) (Set, error) { return a.Sets[0].Where(a.Sets[1].Has), nil }},
 		{"except", "ss", "X, Y", "also X - Y", func(a Args) (Set, error) {
-			return a.Sets[0].Where(func(n *graph.Node) bool { return !a.Sets[1].Has(n) }), nil
+			for key := range a.Sets[1] {
+				delete(a.Sets[0], key)
+			}
+			return a.Sets[0], nil
 		}},
 	}
 }
@@ -109,6 +102,20 @@ func matching(text func(*graph.Node) string) func(Args) (Set, error) {
 		}
 		return a.Sets[0].Where(func(n *graph.Node) bool { return pattern.MatchString(text(n)) }), nil
 	}
+}
+
+func withAttribute(a Args) (Set, error) {
+	pattern, err := regexp.Compile(a.Words[1])
+	if err != nil {
+		return nil, err
+	}
+	return a.Sets[0].Where(func(n *graph.Node) bool {
+		value, has := Attributes(n)[a.Words[0]]
+		if text, ok := starlark.AsString(value); ok {
+			return pattern.MatchString(text)
+		}
+		return has && pattern.MatchString(value.String())
+	}), nil
 }
 
 // Attributes returns a target's attributes, defaults included, with labels in full. A source has none.

@@ -32,7 +32,10 @@ func tokenize(text string) ([]token, error) {
 			tokens, text = append(tokens, token{word, true}), rest
 			continue
 		}
-		end := max(1, strings.IndexAny(text+" ", "(), \t\r\n"))
+		end := len(text)
+		if at := strings.IndexAny(text, "(), \t\r\n"); at >= 0 {
+			end = max(1, at)
+		}
 		tokens, text = append(tokens, token{text: text[:end]}), text[end:]
 	}
 	return tokens, nil

@@ -87,13 +87,25 @@ func (ev Evaluator) Eval(text string) ([]*graph.Node, error) {
 	if err != nil || e.word != "somepath" {
 		return set.Sorted(), err
 	}
-	reach := map[*graph.Node]int{}
-	for _, n := range set {
-		reach[n] = len(walk(SetOf(n), -1, func(n *graph.Node) []*graph.Node {
-			return slices.DeleteFunc(slices.Clone(n.Deps), func(dep *graph.Node) bool { return !set.Has(dep) })
-		}))
+	return inOrder(set), nil
+}
+
+// inOrder returns the nodes of a shortest path from its start. Each has only the next among its dependencies.
+func inOrder(path Set) (nodes []*graph.Node) {
+	before := map[label.Ref]*graph.Node{}
+	var last *graph.Node
+	for _, n := range path {
+		if next := slices.IndexFunc(n.Deps, path.Has); next >= 0 {
+			before[keyOf(n.Deps[next])] = n
+		} else {
+			last = n
+		}
 	}
-	return slices.SortedFunc(maps.Values(set), func(a, b *graph.Node) int { return reach[b] - reach[a] }), nil
+	for n := last; n != nil; n = before[keyOf(n)] {
+		nodes = append(nodes, n)
+	}
+	slices.Reverse(nodes)
+	return nodes
 }
 
 func (ev Evaluator) eval(e *expr) (Set, error) {
