@@ -4,18 +4,10 @@ package affected
 
 import (
 	"context"
-	"os"
-	"path"
-	"path/filepath"
 	"reflect"
-	"slices"
-	"strings"
-
-	"github.com/bmatcuk/doublestar/v4"
 
 	"forge/engine/graph"
 	"forge/engine/label"
-	"forge/engine/load"
 	"forge/engine/lock"
 	"forge/engine/query"
 	"forge/engine/session"
@@ -56,94 +48,6 @@ func among(ctx context.Context, s *session.Session, rev string, targets query.Se
 		return repinned[n.Label] || d.redeclares(n.Package)
 	})
 	return query.ReverseDeps(targets, direct, -1).Where(targets.Has), nil
-}
-
-type diff struct {
-	workspace *workspace.Workspace
-	changed   map[string]bool // absolute paths
-	holding   map[string]bool // the folders above those
-	listed    []string        // what came or went
-	packages  map[*load.Package]bool
-}
-
-func newDiff(w *workspace.Workspace, changes []change) *diff {
-	d := &diff{workspace: w, changed: map[string]bool{}, holding: map[string]bool{}, packages: map[*load.Package]bool{}}
-	for _, c := range changes {
-		if inside, ok := strings.CutPrefix(c.path, w.Root+"/"); ok && w.Hidden(strings.SplitN(inside, "/", 2)[0]) {
-			continue
-		}
-		d.changed[c.path] = true
-		for dir := path.Dir(c.path); !d.holding[dir]; dir = path.Dir(dir) {
-			d.holding[dir] = true
-		}
-		// A folder is a submodule, in which anything may have come or gone.
-		if info, err := os.Stat(c.path); c.listed || err == nil && info.IsDir() {
-			d.listed = append(d.listed, c.path)
-		}
-	}
-	return d
-}
-
-// touches reports whether a file or folder of the workspace changed, or what it links to.
-func (d *diff) touches(name string) bool {
-	abs := d.workspace.Abs(name)
-	real, _ := filepath.EvalSymlinks(abs)
-	for _, p := range []string{abs, real} {
-		if d.holding[p] {
-			return true
-		}
-		// The change to a submodule or to a link stands for all that is below it.
-		for ; len(p) > 1; p = path.Dir(p) {
-			if d.changed[p] {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// redeclares reports whether the package's build file may now declare other targets than it did.
-func (d *diff) redeclares(p *load.Package) bool {
-	answer, known := d.packages[p]
-	if !known {
-		answer = slices.ContainsFunc(p.Files, d.touches) || slices.ContainsFunc(p.Globs, func(pattern string) bool {
-			return d.movesGlob(d.workspace.Abs(p.Dir), pattern)
-		})
-		d.packages[p] = answer
-	}
-	return answer
-}
-
-func (d *diff) movesGlob(dir, pattern string) bool {
-	// The pattern's fixed start may be a link to another folder.
-	fixed, rest := doublestar.SplitPattern(pattern)
-	start := path.Join(dir, fixed)
-	real, _ := filepath.EvalSymlinks(start)
-	return slices.ContainsFunc(d.listed, func(changed string) bool {
-		// A build file hides the folder that it is in from the globs above it.
-		info, err := os.Stat(changed)
-		folder := err == nil && info.IsDir()
-		if path.Base(changed) == workspace.BuildFile {
-			changed, folder = path.Dir(changed), true
-		}
-		if changed == start || changed != dir && strings.HasPrefix(changed, dir+"/") && strings.HasPrefix(start, changed+"/") {
-			return true
-		}
-		name, ok := strings.CutPrefix(changed, start+"/")
-		if !ok && real != "" {
-			name, ok = strings.CutPrefix(changed, real+"/")
-		}
-		if ok && folder && workspace.CanMatchBelow(rest, name) {
-			return true
-		}
-		// A glob may list folders, which come and go with their files.
-		for ; ok && name != "."; name = path.Dir(name) {
-			if doublestar.MatchUnvalidated(rest, name) {
-				return true
-			}
-		}
-		return false
-	})
 }
 
 // withChangedPins returns the targets whose entries in the lock file differ from those at base.

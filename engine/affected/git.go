@@ -14,6 +14,8 @@ type change struct {
 	path string
 	// listed says that the path came or went, which a glob can notice.
 	listed bool
+	// wasFolder says that it was a submodule or a link, either of which can stand for a whole folder.
+	wasFolder bool
 }
 
 type repository struct {
@@ -42,16 +44,20 @@ func (r repository) changesSince(rev string) (base string, changes []change, err
 	if base, err = r.git("merge-base", "--end-of-options", rev, "HEAD"); err != nil {
 		return "", nil, fmt.Errorf("find where HEAD left %q (a shallow clone may lack that commit): %w", rev, err)
 	}
-	diff, err := r.git("diff", "--name-status", "--no-renames", "--ignore-submodules=none", "-z", base, "--")
+	diff, err := r.git("diff", "--raw", "--no-renames", "--ignore-submodules=none", "-z", base, "--")
 	if err != nil {
 		return "", nil, err
 	}
 	for fields := strings.Split(diff, "\x00"); len(fields) > 1; fields = fields[2:] {
-		changes = append(changes, change{filepath.Join(r.dir, fields[1]), fields[0] != "M"})
+		line := fields[0] // ":OLD-MODE NEW-MODE OLD-HASH NEW-HASH STATUS"
+		changes = append(changes, change{
+			path: filepath.Join(r.dir, fields[1]), listed: !strings.HasSuffix(line, " M"),
+			wasFolder: strings.HasPrefix(line, ":160000 ") || strings.HasPrefix(line, ":120000 "),
+		})
 	}
 	untracked, err := r.git("ls-files", "--others", "--exclude-standard", "-z")
 	for name := range strings.FieldsFuncSeq(untracked, func(c rune) bool { return c == 0 }) {
-		changes = append(changes, change{filepath.Join(r.dir, name), true})
+		changes = append(changes, change{path: filepath.Join(r.dir, name), listed: true})
 	}
 	return base, changes, err
 }

@@ -36,7 +36,9 @@ filegroup(name = "linked", srcs = ["link"])`,
 		"ws/app/VERSIONS": "V=1", "ws/app/overlay/motd": "hi", "outside": "o", "one": "1", "two": "2",
 		"ws/top/BUILD.star": `merge(name = "image", srcs = ["//lib:globbed", "//app:folder"])`,
 	})
-	check(t, os.Symlink("../../outside", w.path("ws/app/link")))
+	check(t, os.Symlink("../../current", w.path("ws/app/link")))
+	check(t, os.Symlink("outside", w.path("current")))
+	check(t, os.Symlink("sub", w.path("ws/lib/conf/alias")))
 	w.write("ws/pins/BUILD.star", `[http_file(name = n, urls = ["file://`+w.root+`/" + n]) for n in ["one", "two"]]`)
 	w.ok("lock", "-C", "ws")
 	w.git("init", "-q", "-b", "main")
@@ -61,11 +63,13 @@ filegroup(name = "linked", srcs = ["link"])`,
 		{func() { w.write("ws/lib/conf/sub/é b.conf", "c") }, globbed},
 		{func() { w.write("ws/lib/conf/new.conf", "") }, globbed},
 		{func() { w.git("rm", "-q", "ws/lib/conf/a.conf") }, globbed},
+		{func() { w.git("rm", "-q", "ws/lib/conf/alias") }, globbed},
 		{func() { w.git("mv", "ws/lib/conf/a.conf", "ws/lib/a.conf") }, globbed},
 		{func() { w.write("ws/lib/conf/sub/BUILD.star", "") }, globbed},
 		{func() { w.write("ws/app/overlay/etc/new", "") }, "//app:folder //top:image"},
 		{func() { check(t, os.Chmod(w.path("ws/app/overlay/motd"), 0o755)) }, "//app:folder //top:image"},
 		{func() { w.write("outside", "p") }, "//app:linked"},
+		{func() { w.git("rm", "-q", "current"); check(t, os.Symlink("one", w.path("current"))) }, "//app:linked"},
 		{func() { w.write("ws/defs/defs.star", `TEXT = "y"`) }, app},
 		{func() { w.write("ws/app/VERSIONS", "V=2"); w.git("commit", "-qam", "raise") }, app},
 		{func() { w.substitute("ws/forge.lock", hexOf([]byte("2")), hexOf([]byte("3"))) }, "//pins:two"},
