@@ -52,7 +52,7 @@ func (s *Store) Collect(ctx context.Context, p Policy) (Collected, error) {
 	for _, it := range items {
 		done.Kept.add(it)
 	}
-	if done.Kept.Bytes > p.trigger {
+	if done.Kept.Bytes > max(p.trigger, p.MaxBytes) || p.MaxAge > 0 {
 		s.Dir.passUseOn(items, p.KeysInUse)
 		slices.SortStableFunc(items, func(a, b *item) int { return a.used.Compare(b.used) })
 	} else {
@@ -133,10 +133,10 @@ func (d Dir) passUseOn(items []*item, keysInUse func([]byte) []Key) {
 		}
 		for _, manifest := range filed.manifests {
 			if t, err := tree.Decode(manifest); err == nil {
-				for _, e := range t.Files() {
-					if path := d.sharded(Blobs, e.Content.Digest); byPath[path] != nil {
+				for _, b := range t.Contents() {
+					if path := d.sharded(Blobs, b.Digest); byPath[path] != nil {
 						passTo(it, path)
-					} else if p, _ := packs.locate(e.Content); p != nil {
+					} else if p, _ := packs.locate(b); p != nil {
 						passTo(it, p.path)
 					}
 				}

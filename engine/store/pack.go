@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -105,100 +104,4 @@ func packIntact(path string) bool {
 		}
 	}
 	return digest.Of(p.rows).Digest.Hex() == filepath.Base(path)
-}
-
-// packSet is the packs that a process knows of. It looks at the disk only once a small blob has been missed.
-type packSet struct {
-	dir  string
-	last atomic.Pointer[pack] // of the latest hit; neighbours in a tree share a pack
-
-	mu     sync.RWMutex
-	packs  []*pack
-	listed unix.Timespec // the folder's time when it was last listed
-}
-
-func (d Dir) packSet() *packSet { return &packSet{dir: d.path(string(Packs))} }
-
-// known returns the pack that holds b, among those that have been loaded.
-func (s *packSet) known(b digest.Blob) (*pack, int64) {
-	if b.Size > MaxPacked {
-		return nil, 0
-	}
-	if p := s.last.Load(); p != nil {
-		if offset, ok := p.find(b); ok {
-			return p, offset
-		}
-	}
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for _, p := range s.packs {
-		if offset, ok := p.find(b); ok {
-			s.last.Store(p)
-			return p, offset
-		}
-	}
-	return nil, 0
-}
-
-// locate is known, but also looks for new packs. One that another process adds within a tick of the file system's
-// clock may be overlooked, which is only a miss.
-func (s *packSet) locate(b digest.Blob) (*pack, int64) {
-	var st unix.Stat_t
-	if p, offset := s.known(b); p != nil || b.Size > MaxPacked || unix.Stat(s.dir, &st) != nil {
-		return p, offset
-	}
-	s.mu.Lock()
-	if st.Ctim != s.listed {
-		s.listed = st.Ctim
-		loaded := map[string]bool{}
-		for _, p := range s.packs {
-			loaded[p.path] = true
-		}
-		entries, _ := os.ReadDir(s.dir)
-		for _, e := range entries {
-			if path := s.dir + "/" + e.Name(); !loaded[path] {
-				s.packs = append(s.packs, loadPack(path))
-			}
-		}
-	}
-	s.mu.Unlock()
-	return s.known(b)
-}
-
-// read returns b from the pack that lookup, which is known or locate, gives. It deletes a damaged pack.
-func (s *packSet) read(b digest.Blob, lookup func(digest.Blob) (*pack, int64)) ([]byte, bool) {
-	for {
-		p, offset := lookup(b)
-		if p == nil {
-			return nil, false
-		}
-		if f, err := p.file(); err == nil {
-			if data, ok := readPacked(f, b, offset); ok {
-				return data, true
-			}
-			_ = os.Remove(p.path)
-		}
-		// The rows go but the path stays, so that a pack that cannot be deleted is not loaded again.
-		s.replace(&pack{path: p.path})
-	}
-}
-
-// add takes note of a pack that this process has written.
-func (s *packSet) add(path string) { s.replace(loadPack(path)) }
-
-func (s *packSet) replace(with *pack) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.last.Store(nil)
-	s.packs = append(slices.DeleteFunc(s.packs, func(p *pack) bool { return p.path == with.path }), with)
-}
-
-func (s *packSet) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, p := range s.packs {
-		if f := p.opened.Load(); f != nil {
-			f.Close()
-		}
-	}
 }

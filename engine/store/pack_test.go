@@ -103,6 +103,33 @@ func TestDamagedPackIsAMissAndIsRemade(t *testing.T) {
 	}
 }
 
+func TestManyMissesHideNoPack(t *testing.T) {
+	f := newPackFixture(t)
+	s := f.session()
+	miss := func() {
+		for range 4 * packAfter {
+			s.Has(digest.Of([]byte("absent")))
+		}
+	}
+	miss()
+	// A second pack has a blob of its own, and one of the first's.
+	packer := s.NewPacker()
+	packer.single = packAfter
+	own, shared := must(packer.PutBytes([]byte("own"))), must(packer.PutBytes(fmt.Append(nil, 2*packAfter-1)))
+	f.check(packer.Close())
+	if !s.Has(own) {
+		t.Error("the new pack is not found")
+	}
+	second, _ := s.packs.known(own)
+	f.check(os.Remove(second.path))
+	if _, err := s.ReadAll(t.Context(), shared); err != nil {
+		t.Errorf("with the new pack gone: %v", err)
+	}
+	if miss(); s.Has(own) {
+		t.Error("a blob of the pack that is gone is found")
+	}
+}
+
 func TestPackIsKeptWhileItsRecordIsUsed(t *testing.T) {
 	f, old := newPackFixture(t), time.Now().Add(-2*time.Hour)
 	for _, kept := range []bool{true, false} {

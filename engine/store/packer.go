@@ -15,7 +15,7 @@ import (
 const (
 	// MaxPacked is the size up to which creating a file costs more than filling it.
 	MaxPacked = 64 << 10
-	// packAfter is how many blobs a Packer stores singly first. It keeps packs few, since a miss searches them all.
+	// packAfter is how many blobs a Packer stores singly first. It keeps packs few, since a miss loads them all.
 	packAfter = 64
 )
 

@@ -64,7 +64,7 @@ func (s *Store) SaveRecord(key Key, record Record, trees ...*tree.Tree) error {
 	for _, t := range trees {
 		if b := s.Remember(t); b.Size <= maxInline {
 			small = append(small, t.Encode())
-		} else if !s.isSound(b.Digest) && !s.Has(b) {
+		} else if !s.isSound(b.Digest) && !s.hasFile(b) {
 			if _, err := s.PutBytes(t.Encode()); err != nil {
 				return err
 			}

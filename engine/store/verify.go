@@ -28,26 +28,18 @@ func (s *Store) Verify(ctx context.Context, dryRun bool) (Verified, error) {
 	if err != nil {
 		return found, err
 	}
-	var mu sync.Mutex
-	damaged := map[string]bool{}
+	v := &verifier{Store: s, blobs: map[digest.Blob]bool{}, damaged: map[string]bool{}, complete: map[digest.Blob]bool{}}
+	// In this order, since a record is judged by the blobs and packs.
 	for _, kind := range []Kind{Blobs, Packs, Records, States} {
 		ofKind := slices.DeleteFunc(slices.Clone(items), func(it *item) bool { return it.kind != kind })
 		err := each(ctx, runtime.GOMAXPROCS(0), ofKind, func(it *item) error {
-			sound := s.isIntact(it, func(b digest.Blob) bool {
-				mu.Lock()
-				defer mu.Unlock()
-				if !damaged[s.blobPath(b.Digest)] && s.hasFile(b) {
-					return true
-				}
-				p, _ := s.packs.locate(b)
-				return p != nil && !damaged[p.path]
-			})
-			mu.Lock()
-			defer mu.Unlock()
+			sound := v.isIntact(it)
+			v.mu.Lock()
+			defer v.mu.Unlock()
 			if found.Checked.add(it); sound {
 				return nil
 			}
-			damaged[it.path], found.Removed = true, append(found.Removed, it.path[len(s.Dir)+1:])
+			v.damaged[it.path], found.Removed = true, append(found.Removed, it.path[len(s.Dir)+1:])
 			if dryRun {
 				return nil
 			}
@@ -63,19 +55,22 @@ func (s *Store) Verify(ctx context.Context, dryRun bool) (Verified, error) {
 	return found, s.dropUnpacked(ctx, items)
 }
 
+// verifier remembers its findings, since many records share a tree and many trees a blob.
+type verifier struct {
+	*Store
+	mu       sync.RWMutex
+	blobs    map[digest.Blob]bool // those that have been hashed and are sound
+	damaged  map[string]bool      // by path
+	complete map[digest.Blob]bool // by large manifest, whether all its files are there
+}
+
 // isIntact reads an item without marking it as used. One that has just been collected is not damaged.
-func (s *Store) isIntact(it *item, has func(digest.Blob) bool) bool {
-	if it.kind == Packs {
+func (v *verifier) isIntact(it *item) bool {
+	switch it.kind {
+	case Packs:
 		return packIntact(it.path)
-	}
-	if it.kind == Blobs {
-		f, err := os.Open(it.path)
-		if err != nil {
-			return os.IsNotExist(err)
-		}
-		defer f.Close()
-		b, err := digest.Read(f)
-		return err == nil && b.Digest.Hex() == path.Base(it.path)
+	case Blobs:
+		return v.blobIntact(it.path)
 	}
 	data, err := os.ReadFile(it.path)
 	if err != nil || it.kind == States {
@@ -85,14 +80,54 @@ func (s *Store) isIntact(it *item, has func(digest.Blob) bool) bool {
 	if !ok || filed.key.String() != path.Base(it.path) {
 		return false
 	}
-	manifest, _ := os.ReadFile(s.blobPath(filed.Tree.Digest))
-	for _, small := range filed.manifests {
-		if digest.Of(small) == filed.Tree {
-			manifest = small
-		}
+	if at := slices.IndexFunc(filed.manifests, func(small []byte) bool { return digest.Of(small) == filed.Tree }); at >= 0 {
+		return v.hasFiles(filed.manifests[at])
 	}
+	v.mu.RLock()
+	complete, known := v.complete[filed.Tree]
+	v.mu.RUnlock()
+	if !known {
+		manifest, _ := os.ReadFile(v.blobPath(filed.Tree.Digest))
+		complete = v.hasFiles(manifest)
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.complete[filed.Tree] = complete
+	}
+	return complete
+}
+
+func (v *verifier) blobIntact(name string) bool {
+	f, err := open(name, os.O_RDONLY, 0)
+	if err != nil {
+		return os.IsNotExist(err)
+	}
+	defer f.Close()
+	b, err := digest.Read(f)
+	if err != nil || b.Digest.Hex() != path.Base(name) {
+		return false
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.blobs[b] = true
+	return true
+}
+
+func (v *verifier) hasFiles(manifest []byte) bool {
 	t, err := tree.Decode(manifest)
-	return err == nil && !slices.ContainsFunc(t.Files(), func(e tree.Entry) bool { return !has(e.Content) })
+	if err != nil {
+		return false
+	}
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return !slices.ContainsFunc(t.Contents(), func(b digest.Blob) bool {
+		if v.blobs[b] {
+			return false
+		}
+		if p, _ := v.packs.locate(b); p != nil && !v.damaged[p.path] {
+			return false
+		}
+		return v.damaged[v.blobPath(b.Digest)] || !v.hasFile(b) // a running build may just have added it
+	})
 }
 
 func (s *Store) dropUnpacked(ctx context.Context, items []*item) error {
