@@ -120,7 +120,14 @@ func wrap(text, indent string) string {
 	const width = 100
 	paragraphs := strings.Split(text, "\n\n")
 	for i, p := range paragraphs {
-		paragraphs[i] = indent + strings.ReplaceAll(wordwrap.WrapString(strings.Join(strings.Fields(p), " "), uint(width-len(indent))), "\n", "\n"+indent)
+		items := strings.Split(p, "\n- ")
+		for j, item := range items {
+			items[j] = wordwrap.WrapString(strings.Join(strings.Fields(item), " "), uint(width-len(indent)-len("- ")))
+			if strings.HasPrefix(p, "- ") || j > 0 {
+				items[j] = strings.ReplaceAll(items[j], "\n", "\n  ")
+			}
+		}
+		paragraphs[i] = indent + strings.ReplaceAll(strings.Join(items, "\n- "), "\n", "\n"+indent)
 	}
 	return strings.Join(paragraphs, "\n\n")
 }

@@ -2,6 +2,7 @@
 package report
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -35,6 +36,12 @@ func (r *Reporter) Printf(format string, args ...any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.print(fmt.Sprintf(format, args...))
+}
+
+// Write prints p as one message, so that a logger can use r.
+func (r *Reporter) Write(p []byte) (int, error) {
+	r.Printf("%s", bytes.TrimSuffix(p, []byte("\n")))
+	return len(p), nil
 }
 
 func (r *Reporter) print(text string) {

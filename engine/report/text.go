@@ -1,8 +1,12 @@
 package report
 
 import (
+	"bufio"
+	"io"
+	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -27,6 +31,26 @@ func Printable(text string) string {
 		}
 	}
 	return strings.NewReplacer("##[", `##\[`, "##vso[", `##vso\[`, "##teamcity[", `##teamcity\[`).Replace(b.String())
+}
+
+// Relay returns a pipe for a program to write to, whose lines reach out made Printable. wait closes it and lets the
+// last of them through.
+func Relay(out io.Writer) (pipe *os.File, wait func(), err error) {
+	r, pipe, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		defer r.Close()
+		for lines := bufio.NewReader(r); ; {
+			line, ended := lines.ReadString('\n')
+			if _, err := io.WriteString(out, Printable(line)); err != nil || ended != nil {
+				return
+			}
+		}
+	})
+	return pipe, func() { pipe.Close(); wg.Wait() }, nil
 }
 
 // Indent returns text with two spaces before each line and no line break at its end.

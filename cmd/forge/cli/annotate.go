@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"forge/engine/load"
+	"forge/engine/report"
 )
 
 // annotate makes GitHub Actions show a build file's error at its line. The runner reads commands from standard error
@@ -28,8 +29,10 @@ func (a *app) annotate(err error) {
 			file = inside
 		}
 	}
-	message := strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A")
+	escape := func(text string) string {
+		return strings.NewReplacer("%", "%25", "\n", "%0A").Replace(report.Printable(text))
+	}
 	property := strings.NewReplacer(":", "%3A", ",", "%2C")
 	fmt.Fprintf(os.Stderr, "::error file=%s,line=%d,col=%d,title=forge::%s\n",
-		property.Replace(message.Replace(file)), at.Line, at.Col, message.Replace(strings.TrimPrefix(mistake.Error(), at.String()+": ")))
+		property.Replace(escape(file)), at.Line, at.Col, escape(strings.TrimPrefix(mistake.Error(), at.String()+": ")))
 }

@@ -35,13 +35,6 @@ func (a *app) buildCommand() *cobra.Command {
 	return cmd
 }
 
-func needsLabels(_ *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return errors.New("name a target, as in //pkg:name, or //... for all")
-	}
-	return nil
-}
-
 func (a *app) build(request session.Request) (err error) {
 	began := time.Now()
 	built := &session.Built{Result: &build.Result{}}
@@ -64,19 +57,30 @@ func (a *app) build(request session.Request) (err error) {
 		})
 	}
 	if err == nil {
-		a.summarize(built, time.Since(began))
+		a.summarize(built, request.OutDir, time.Since(began))
 	}
 	return err
 }
 
-func (a *app) summarize(built *session.Built, took time.Duration) {
+// nearby spells a path as seen from the current folder, unless it lies outside the workspace.
+func (a *app) nearby(path string) string {
+	if rel, err := filepath.Rel(a.dir, path); err == nil && strings.HasPrefix(path, a.root+"/") {
+		return rel
+	}
+	return path
+}
+
+func (a *app) summarize(built *session.Built, outDir string, took time.Duration) {
 	count := map[build.State]int{}
 	for _, o := range built.Result.Outcomes {
 		count[o.State]++
 	}
-	what := report.Count(len(built.Targets), "target") + " in " + label.OutFolder
+	what := report.Count(len(built.Targets), "target") + " in " + a.nearby(filepath.Join(a.root, label.OutFolder))
 	if len(built.Targets) == 1 {
-		what = built.Targets[0].Label.String() + " in " + built.Targets[0].Label.OutPath()
+		what = built.Targets[0].Label.String() + " in " + a.nearby(filepath.Join(a.root, built.Targets[0].Label.OutPath()))
+	}
+	if outDir != "" {
+		what += " and " + a.nearby(outDir)
 	}
 	switch {
 	case a.flags.dryRun && count[build.WouldRun] > 0:

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -62,12 +61,7 @@ func (a *app) fetchCommand() *cobra.Command {
 }
 
 func (a *app) bundleCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "bundle export|import",
-		Short: "Carry every input of targets, in one file, to a machine with no network",
-		Args:  func(*cobra.Command, []string) error { return errors.New("say export or import") },
-		Run:   func(*cobra.Command, []string) {}, // without it, cobra would print the help and succeed
-	}
+	cmd := &cobra.Command{Use: "bundle export|import", Short: "Carry every input of targets, in one file, to a machine with no network"}
 	cmd.AddCommand(a.bundleExportCommand(), a.bundleImportCommand())
 	return cmd
 }
@@ -104,7 +98,7 @@ func (a *app) bundleImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import FILE",
 		Short: "Check a bundle and put its downloads in the cache; with -n, only check it",
-		Args:  cobra.ExactArgs(1),
+		Args:  takes(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			return a.withSession(func(ctx context.Context, s *session.Session) error {
 				t, err := s.Import(ctx, args[0], dir)

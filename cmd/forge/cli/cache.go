@@ -6,31 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"forge/engine/label"
 	"forge/engine/report"
 	"forge/engine/session"
 	"forge/engine/store"
 )
 
 func (a *app) cacheCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "cache", Short: "Look after the cache", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := &cobra.Command{Use: "cache info|gc|verify", Short: "Look after the cache"}
 	cmd.AddCommand(
 		&cobra.Command{
-			Use: "info", Short: "Show where the cache is and what it holds", Args: cobra.NoArgs,
+			Use: "info", Short: "Show where the cache is and what it holds", Args: takes(0),
 			RunE: func(*cobra.Command, []string) error { return a.cacheInfo() },
 		},
 		a.cacheGCCommand(),
 		&cobra.Command{
-			Use: "verify", Short: "Read the whole cache, and delete what is damaged", Args: cobra.NoArgs,
+			Use: "verify", Short: "Read the whole cache, and delete what is damaged", Args: takes(0),
 			Long: "Read the whole cache, and delete what is damaged. A build checks what it reads anyway, so this only " +
 				"finds damage sooner. With -n, it reports damage and exits with 1.",
 			RunE: func(*cobra.Command, []string) error { return a.withStore(a.cacheVerify) },
@@ -87,7 +82,7 @@ func (a *app) cacheGCCommand() *cobra.Command {
 		Use:   "gc",
 		Short: "Shrink the cache, least recently used first",
 		Long:  "Shrink the cache, least recently used first. It is safe while builds run, and spares what they have used.",
-		Args:  cobra.NoArgs,
+		Args:  takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !cmd.Flags().Changed("max-size") {
 				size = cmp.Or(a.flags.cacheLimit, math.MaxInt64)
@@ -129,33 +124,4 @@ func (a *app) cacheVerify(ctx context.Context, cache *store.Store) error {
 		return err
 	}
 	return errReported
-}
-
-func (a *app) cleanCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "clean",
-		Short: "Delete what forge put in forge-out",
-		Long:  "Delete what forge put in forge-out. Other files there stay, and so does the cache.",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return a.withSession(func(ctx context.Context, s *session.Session) error {
-				if _, err := os.Stat(s.Workspace.Abs(label.OutFolder)); err != nil {
-					a.reporter.Printf("there is no %s", label.OutFolder)
-					return nil
-				}
-				out, err := s.Output(ctx)
-				if err != nil {
-					return err
-				}
-				results := out.Len()
-				if !s.DryRun {
-					err = out.Clean()
-				}
-				if err = errors.Join(err, out.Close()); err == nil {
-					a.reporter.Printf("%s %s", a.deleted(), report.Count(results, "result"))
-				}
-				return err
-			})
-		},
-	}
 }

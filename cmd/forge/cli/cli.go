@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/signal"
 	"runtime"
@@ -68,6 +69,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "forge",
 		Short:         "forge builds what BUILD.star files declare: the same bytes on every machine, and only what changed.",
+		Version:       release(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -83,6 +85,7 @@ func (a *app) rootCommand() *cobra.Command {
 	a.flags.register(root.PersistentFlags())
 	root.AddCommand(a.commands()...)
 	a.completeLabels(root.Commands())
+	explainUsage(root)
 	return root
 }
 
@@ -90,6 +93,7 @@ func (a *app) rootCommand() *cobra.Command {
 func Main() {
 	sandbox.Init()
 	a := &app{reporter: report.New(os.Stderr)}
+	log.SetOutput(a.reporter) // net/http logs what servers send out of turn
 	cmd, err := a.rootCommand().ExecuteC()
 	if err != nil && !a.started {
 		err = usagef("%w\n`%s --help` shows the usage", err, cmd.CommandPath())

@@ -30,7 +30,7 @@ func (a *app) completeLabels(commands []*cobra.Command) {
 			// A broken workspace has nothing to offer; the build will say why.
 			_ = a.settle(cmd.Root().PersistentFlags())
 			_ = a.withSession(func(_ context.Context, s *session.Session) error {
-				found = slices.DeleteFunc(candidates(s, typed), func(c string) bool { return !strings.HasPrefix(c, typed) })
+				found = slices.DeleteFunc(candidates(s, typed), func(c string) bool { return !strings.HasPrefix(c, typed) || report.Printable(c) != c })
 				return nil
 			})
 			if len(found) == 1 && strings.HasSuffix(found[0], ":") {

@@ -12,7 +12,6 @@ import (
 	"github.com/google/shlex"
 	"github.com/spf13/pflag"
 
-	"forge/engine/suggest"
 	"forge/engine/text"
 	"forge/engine/workspace"
 )
@@ -61,7 +60,7 @@ func configure(flags *pflag.FlagSet, root string) (config, error) {
 			}
 		} else if !s.flag.Changed {
 			if s.flag.Value.Set(s.value) != nil {
-				return c, fmt.Errorf("%s: %q is no value for --%s, which takes %s", s.where, s.value, s.flag.Name, describeType(s.flag))
+				return c, fmt.Errorf("%s: %w", s.where, badValue(s.flag, s.value))
 			}
 			c.fromWorkspace[s.flag.Name] = s.inWorkspace
 		}
@@ -70,18 +69,6 @@ func configure(flags *pflag.FlagSet, root string) (config, error) {
 		err = errors.Join(err, list.Replace(append(values, list.GetSlice()...)))
 	}
 	return c, err
-}
-
-func describeType(flag *pflag.Flag) string {
-	switch flag.Value.Type() {
-	case "bool":
-		return "true or false"
-	case "duration":
-		return "a time such as 30s"
-	case "size":
-		return "a size such as 500MB"
-	}
-	return "a number"
 }
 
 // configurable leaves out -C, which has already decided which files are read.
@@ -156,9 +143,7 @@ func parseConfig(flags *pflag.FlagSet, name, content string, inWorkspace bool) (
 			return nil
 		})
 		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
-			var known []string
-			flags.VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
-			err = fmt.Errorf("%q is not a flag that every command takes%s", unknown.GetSpecifiedName(), suggest.Hint(unknown.GetSpecifiedName(), known))
+			err = fmt.Errorf("%q is not a flag that every command takes%s", unknown.GetSpecifiedName(), flagHint(flags, unknown))
 		} else if err == nil && (reader.NArg() > 0 || slices.Contains(words, "=")) {
 			err = errors.New("write only flags, each as --name=value, with quotes round a value that has spaces")
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -21,8 +22,11 @@ func (a *app) diffCommand() *cobra.Command {
 		Long: "Compare two targets, folders or archives file by file, and exit with 1 if they differ. A target that " +
 			"is one archive is opened. Times are never compared; with a folder on either side, neither are owners, " +
 			"setuid bits, xattrs, hard links and devices.",
-		Args: cobra.ExactArgs(2),
+		Args: takes(2),
 		RunE: func(_ *cobra.Command, args []string) error {
+			if err := cmp.Or(a.checkSubject(args[0]), a.checkSubject(args[1])); err != nil {
+				return err
+			}
 			return a.withSession(func(ctx context.Context, s *session.Session) error {
 				changes, err := compareSides(ctx, s, args, options)
 				if err != nil {
@@ -37,7 +41,6 @@ func (a *app) diffCommand() *cobra.Command {
 }
 
 func compareSides(ctx context.Context, s *session.Session, args []string, options diff.Options) (changes []diff.Change, err error) {
-	s.DryRun = false
 	var sides [2]diff.Side
 	var roots []*step.Step
 	for i, arg := range args {
@@ -47,14 +50,11 @@ func compareSides(ctx context.Context, s *session.Session, args []string, option
 			}
 			continue
 		}
-		g, err := s.Plan(args[i : i+1])
+		target, err := oneTarget(s, arg)
 		if err != nil {
 			return nil, err
 		}
-		if len(g.Requested) != 1 {
-			return nil, usagef("%s must name one target", arg)
-		}
-		roots = append(roots, g.Requested[0].Tree)
+		roots = append(roots, target.Tree)
 	}
 	services, err := s.Services(ctx)
 	if err != nil {

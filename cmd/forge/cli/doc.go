@@ -22,7 +22,7 @@ func (a *app) docCommand() *cobra.Command {
 		Use:   "doc [RULE | LABEL]",
 		Short: "Describe a rule, macro or function",
 		Long:  "Describe a rule, macro or function, or list them all. Given a label, describe that target's rule, which may be your own.",
-		Args:  cobra.MaximumNArgs(1),
+		Args:  takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			lang, err := language()
 			if err != nil {
@@ -46,7 +46,10 @@ func (a *app) docCommand() *cobra.Command {
 			if at := slices.Index(names, args[0]); at >= 0 {
 				return a.showTopic(topics[at])
 			}
-			return usagef("nothing is called %q%s", args[0], suggest.Hint(args[0], names))
+			if command, _, err := cmd.Root().Find(args); err == nil && command.HasParent() {
+				return usagef("%[1]s is a command; `forge help %[1]s` describes it", args[0])
+			}
+			return usagef("no rule, macro or function is called %q%s", args[0], suggest.Hint(args[0], names))
 		},
 		ValidArgsFunction: func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 			lang, err := language()

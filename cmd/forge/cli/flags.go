@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -39,7 +40,6 @@ type flags struct {
 }
 
 func (f *flags) register(set *pflag.FlagSet) {
-	set.SortFlags = false
 	set.StringVarP(&f.dir, "directory", "C", "", "change to `DIR` first")
 	set.IntVarP(&f.jobs, "jobs", "j", 0, "run `N` jobs at once (default: what the machine or container allows)")
 	set.BoolVarP(&f.keepGoing, "keep-going", "k", false, "after a failure, build all that does not depend on it")
@@ -47,7 +47,7 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.StringArrayVar(&f.defines, "define", nil, "set `NAME=VALUE` for option(); may be repeated")
 	set.BoolVar(&f.offline, "offline", false, "use no network")
 	set.BoolVar(&f.noSandbox, "no-sandbox", false, "run commands without the sandbox; their results are cached apart")
-	set.BoolVar(&f.json, "json", false, "print the result as JSON on standard output")
+	set.BoolVar(&f.json, "json", false, "print the result as JSON on standard output; lock, clean, init, run and replay have none")
 	set.StringVar(&f.cacheDir, "cache-dir", "", "keep the cache in `DIR` (default: $FORGE_CACHE_DIR, else forge in the user's cache folder)")
 	f.remote.register(set)
 	f.cacheLimit = session.DefaultCacheLimit
@@ -105,9 +105,9 @@ func (a *app) options() (session.Options, error) {
 		return o, usagef("-j %d: the number of jobs must be positive", f.jobs)
 	}
 	for i, define := range f.defines {
-		name, value, ok := strings.Cut(define, "=")
-		if !ok || name == "" {
-			return o, usagef("--define %s: write it as NAME=VALUE", define)
+		name, value, err := cutAssignment("--define", define)
+		if err != nil {
+			return o, err
 		}
 		if i < a.config.presets {
 			o.Presets[name] = value
@@ -126,6 +126,14 @@ func (a *app) options() (session.Options, error) {
 	return o, err
 }
 
+func cutAssignment(flag, text string) (name, value string, err error) {
+	name, value, ok := strings.Cut(text, "=")
+	if !ok || name == "" {
+		err = usagef("%s %s: write it as NAME=VALUE", flag, text)
+	}
+	return name, value, err
+}
+
 func language() (*load.Language, error) {
 	sets := rules.All()
 	return load.NewLanguage(sets, userrule.Functions(sets))
@@ -142,7 +150,7 @@ func (*byteSize) Type() string     { return "size" }
 func (b *byteSize) Set(text string) error {
 	n, err := humanize.ParseBytes(text)
 	if err != nil || n > math.MaxInt64 {
-		return fmt.Errorf("it is not a size such as 500MB or 20GiB")
+		return strconv.ErrSyntax // badValue words it
 	}
 	*b = byteSize(n)
 	return nil

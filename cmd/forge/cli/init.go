@@ -1,8 +1,8 @@
 package cli
 
 import (
+	"cmp"
 	"embed"
-	"errors"
 	"os"
 	"path/filepath"
 
@@ -19,7 +19,7 @@ func (a *app) initCommand() *cobra.Command {
 		Use:   "init [DIR]",
 		Short: "Start a workspace that builds NCCL",
 		Long:  "Start a workspace in which `forge build //livecd:nccl` works. It overwrites nothing.",
-		Args:  cobra.MaximumNArgs(1),
+		Args:  takes(0, 1),
 		RunE:  func(_ *cobra.Command, args []string) error { return a.initWorkspace(append(args, ".")[0]) },
 	}
 }
@@ -40,11 +40,15 @@ func (a *app) initWorkspace(dir string) error {
 			continue
 		}
 		data, err := starter.ReadFile("starter/" + f.from)
-		if err = errors.Join(err, os.MkdirAll(filepath.Dir(name), 0o777), os.WriteFile(name, data, 0o666)); err != nil {
+		if err = cmp.Or(err, writeFile(name, data)); err != nil {
 			return err
 		}
 		a.reporter.Printf("wrote %s", name)
 	}
-	a.reporter.Printf("next, in that folder: forge build //livecd:nccl")
+	if dir == "." {
+		a.reporter.Printf("next: forge build //livecd:nccl")
+	} else {
+		a.reporter.Printf("next, in %s: forge build //livecd:nccl", dir)
+	}
 	return nil
 }

@@ -2,15 +2,12 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"forge/engine/build"
+	"forge/engine/label"
 	"forge/engine/session"
 	"forge/engine/step"
 	"forge/rules/gpu"
@@ -25,7 +22,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Long: "List every NCCL and RCCL in a library, package, folder, tar, OCI image, / or built target; say which copy " +
 			"each consumer would load and why; and find what would fail on a GPU machine. Nothing in it is run. " +
 			"The exit status is 1 if there is a finding.",
-		Args: cobra.ExactArgs(1),
+		Args: takes(1),
 		RunE: func(_ *cobra.Command, args []string) error { return a.inspect(args[0], options, env) },
 	}
 	f := cmd.Flags()
@@ -60,21 +57,20 @@ func (a *app) inspect(subject string, options gpu.Options, env []string) error {
 	}
 	options.Env = map[string]string{}
 	for _, variable := range env {
-		name, value, ok := strings.Cut(variable, "=")
-		if !ok || name == "" {
-			return usagef("--env %s: write it as NAME=VALUE", variable)
+		name, value, err := cutAssignment("--env", variable)
+		if err != nil {
+			return err
 		}
 		options.Env[name] = value
 	}
 	if err := options.Validate(); err != nil {
 		return usagef("%w", err)
 	}
-	isLabel := strings.HasPrefix(subject, "//") || strings.HasPrefix(subject, ":")
-	if _, err := os.Stat(subject); !isLabel && errors.Is(err, fs.ErrNotExist) {
-		return usagef("inspect %s: no such file or folder; a label begins with // or :", subject)
+	if err := a.checkSubject(subject); err != nil {
+		return err
 	}
 	err := a.withSession(func(ctx context.Context, s *session.Session) (err error) {
-		if isLabel {
+		if label.Is(subject) {
 			r, err = inspectLabel(ctx, s, subject, options)
 		} else {
 			r, err = gpu.InspectPath(ctx, subject, options, func() (*step.Services, error) { return s.Services(ctx) })
@@ -93,22 +89,16 @@ func (a *app) inspect(subject string, options gpu.Options, env []string) error {
 	return err
 }
 
-func inspectLabel(ctx context.Context, s *session.Session, label string, options gpu.Options) (r *gpu.Report, err error) {
-	if s.DryRun {
-		return nil, usagef("a target has to be built to be inspected, so -n does not apply")
-	}
-	g, err := s.Plan([]string{label})
+func inspectLabel(ctx context.Context, s *session.Session, arg string, options gpu.Options) (r *gpu.Report, err error) {
+	target, err := oneTarget(s, arg)
 	if err != nil {
 		return nil, err
-	}
-	if len(g.Requested) != 1 {
-		return nil, usagef("it stands for %d targets; name one", len(g.Requested))
 	}
 	services, err := s.Services(ctx)
 	if err != nil {
 		return nil, err
 	}
-	root, inspect := gpu.ForTarget(g.Requested[0].Tree, options)
+	root, inspect := gpu.ForTarget(target.Tree, options)
 	_, err = s.Run(ctx, []*step.Step{root}, func(result *build.Result) error {
 		if !result.Of(root).Done() {
 			return nil

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"unicode"
 
@@ -42,6 +43,15 @@ func printJSON[T any](value T) error {
 			safe.WriteRune(r)
 		}
 	}
-	_, err := os.Stdout.WriteString(safe.String())
+	// CI runners take ##[...] and its kin for commands anywhere in a line.
+	_, err := os.Stdout.WriteString(strings.ReplaceAll(safe.String(), "##", `#\u0023`))
 	return err
+}
+
+// writeFile makes the file's folder too.
+func writeFile(name string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {
+		return err
+	}
+	return os.WriteFile(name, data, 0o666)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"forge/engine/graph"
 	"forge/engine/rule"
 	"forge/engine/session"
 	"forge/rules/oci"
@@ -18,7 +19,7 @@ func (a *app) pushCommand() *cobra.Command {
 		Short: "Build an image and upload it to a registry",
 		Long: "Build an oci_image, upload the layers that the registry lacks, and print the image's address by digest. " +
 			"Logins are those of docker login or podman login.",
-		Args: cobra.ExactArgs(2),
+		Args: takes(2),
 		RunE: func(_ *cobra.Command, args []string) error {
 			to, err := oci.ParseDestination(args[1], plainHTTP)
 			if err != nil {
@@ -35,18 +36,14 @@ func (a *app) pushCommand() *cobra.Command {
 }
 
 func (a *app) push(ctx context.Context, s *session.Session, pattern string, to oci.Destination) error {
-	g, err := s.Plan([]string{pattern})
+	image, err := oneTarget(s, pattern)
 	if err != nil {
 		return err
 	}
-	if len(g.Requested) != 1 {
-		return usagef("push takes one target, but %s names %d", pattern, len(g.Requested))
-	}
-	image := g.Requested[0]
 	if _, ok := rule.Find[oci.Platform](&image.Target); !ok {
 		return usagef("%s is not an oci_image or an oci_pull", image.Label)
 	}
-	if _, err := s.Deliver(ctx, g.Requested, ""); err != nil {
+	if _, err := s.Deliver(ctx, []*graph.Node{image}, ""); err != nil {
 		return err
 	}
 	if s.DryRun {
@@ -57,9 +54,5 @@ func (a *app) push(ctx context.Context, s *session.Session, pattern string, to o
 	if err != nil {
 		return fmt.Errorf("push %s to %s: %w", image.Label, to, err)
 	}
-	if a.flags.json {
-		return printJSON(map[string]string{"image": address})
-	}
-	_, err = fmt.Println(address)
-	return err
+	return show(a, map[string]string{"image": address}, []string{address})
 }

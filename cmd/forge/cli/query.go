@@ -76,7 +76,12 @@ func (a *app) graphCommand() *cobra.Command {
 			if !strings.Contains(text, "(") {
 				text = "deps(" + text + ")"
 			}
-			return a.query(text, func(nodes []*graph.Node) error { return printLines(strings.TrimSpace(query.Dot(nodes))) })
+			return a.query(text, func(nodes []*graph.Node) error {
+				if a.flags.json {
+					return printNodes(nodes)
+				}
+				return printLines(strings.TrimSpace(query.Dot(nodes)))
+			})
 		},
 	}
 }

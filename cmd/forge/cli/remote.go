@@ -1,23 +1,16 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"forge/engine/command"
 	"forge/engine/fetch"
 	"forge/engine/remote"
 	"forge/engine/remote/reapi"
-	"forge/engine/sandbox"
 	"forge/engine/session"
 	"forge/engine/workspace"
 )
@@ -116,31 +109,4 @@ func origin(address string) string {
 		return ""
 	}
 	return u.Scheme + "://" + strings.ToLower(u.Host)
-}
-
-// shippedCommand is what a worker runs for a command with a root.
-func (a *app) shippedCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: command.ShippedCommand, Hidden: true, Args: cobra.NoArgs,
-		// The worker's own configuration has no say.
-		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
-			a.started, a.flags.cacheDir = true, "cache"
-			a.root, err = syscall.Getwd()
-			return err
-		},
-		RunE: func(*cobra.Command, []string) error {
-			err := a.withSession(func(ctx context.Context, s *session.Session) error {
-				services, err := s.Services(ctx)
-				if err != nil {
-					return err
-				}
-				return command.RunShipped(ctx, services, os.Stdout)
-			})
-			err = errors.Join(err, sandbox.RemoveAll(a.flags.cacheDir))
-			if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.Timeout == 0 && exit.Status.Exited() {
-				os.Exit(exit.Status.ExitStatus())
-			}
-			return err
-		},
-	}
 }

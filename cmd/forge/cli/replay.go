@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"forge/engine/command"
+	"forge/engine/report"
 	"forge/engine/session"
 )
 
@@ -17,7 +18,7 @@ func (a *app) replayCommand() *cobra.Command {
 		Short: "Run a failed command again, or open a shell in its sandbox",
 		Long: "Run a failed command again, on the inputs that it had then. Its error message gives the ID. " +
 			"Nothing is cached, and nothing reaches forge-out.",
-		Args: cobra.ExactArgs(1),
+		Args: takes(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			options, err := a.options()
 			if err != nil {
@@ -28,6 +29,16 @@ func (a *app) replayCommand() *cobra.Command {
 				return usagef("%w", err)
 			}
 			options.Settings.NoSandbox = options.Settings.NoSandbox || saved.NoSandbox
+			stdout, stderr := os.Stdout, os.Stderr
+			if !shell {
+				for _, stream := range []**os.File{&stdout, &stderr} {
+					var wait func()
+					if *stream, wait, err = report.Relay(*stream); err != nil {
+						return err
+					}
+					defer wait()
+				}
+			}
 			return inSession(options, func(ctx context.Context, s *session.Session) error {
 				services, err := s.Services(ctx)
 				if err != nil {
@@ -36,7 +47,7 @@ func (a *app) replayCommand() *cobra.Command {
 				if shell {
 					a.reporter.Printf("the command is in $FORGE_COMMAND; run it with: eval \"$FORGE_COMMAND\"")
 				}
-				return saved.Replay(ctx, services, shell, os.Stdin, os.Stdout, os.Stderr)
+				return saved.Replay(ctx, services, shell, os.Stdin, stdout, stderr)
 			})
 		},
 	}

@@ -2,11 +2,8 @@ package cli
 
 import (
 	"context"
-	"encoding/xml"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -39,7 +36,7 @@ func (a *app) testCommand() *cobra.Command {
 			}
 			if a.summarizeTests(tests); junit != "" {
 				if failure := writeJUnit(junit, tests); failure != nil {
-					return failure
+					return fmt.Errorf("--junit: %w", failure)
 				}
 			}
 			return err
@@ -106,49 +103,4 @@ func newTestAnswer(tests []session.TestResult, result *build.Result, failure err
 		answer.Tests[t.Label] = testEntry{statusOf(t), t.State == build.Cached}
 	}
 	return answer
-}
-
-type junitSuite struct {
-	Name     string      `xml:"name,attr"`
-	Tests    int         `xml:"tests,attr"`
-	Failures int         `xml:"failures,attr"`
-	Errors   int         `xml:"errors,attr"`
-	Cases    []junitCase `xml:"testcase"`
-}
-
-type junitCase struct {
-	Class   string      `xml:"classname,attr"`
-	Name    string      `xml:"name,attr"`
-	Seconds string      `xml:"time,attr"`
-	Failure *junitFault `xml:"failure"`
-	Error   *junitFault `xml:"error"`
-	Output  string      `xml:"system-out,omitempty"`
-}
-
-type junitFault struct {
-	Message string `xml:"message,attr"`
-}
-
-func writeJUnit(name string, tests []session.TestResult) error {
-	suite := junitSuite{Name: "forge", Tests: len(tests)}
-	for _, t := range tests {
-		c := junitCase{
-			Class: "//" + t.Label.Package, Name: t.Label.String(),
-			Seconds: fmt.Sprintf("%.3f", t.Ended.Sub(t.Began).Seconds()), Output: report.Printable(t.Log),
-		}
-		if status := statusOf(t); status == failed {
-			c.Failure, suite.Failures = &junitFault{t.Err.Error()}, suite.Failures+1
-		} else if status != passed {
-			c.Error, suite.Errors = &junitFault{string(status)}, suite.Errors+1
-		}
-		suite.Cases = append(suite.Cases, c)
-	}
-	data, err := xml.MarshalIndent(struct {
-		XMLName xml.Name   `xml:"testsuites"`
-		Suite   junitSuite `xml:"testsuite"`
-	}{Suite: suite}, "", "  ")
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.MkdirAll(filepath.Dir(name), 0o777), os.WriteFile(name, []byte(xml.Header+string(data)+"\n"), 0o666))
 }

@@ -14,17 +14,19 @@ import (
 //go:embed RELEASE
 var releaseFile string
 
+func release() string { return strings.TrimSpace(strings.TrimPrefix(releaseFile, "VERSION=")) }
+
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print forge's version",
 		Long:  "Print forge's version. Binaries with the same step version share cached results.",
-		Args:  cobra.NoArgs,
+		Args:  takes(0),
 		RunE: func(*cobra.Command, []string) error {
 			v := struct {
 				Version string `json:"version"`
 				Steps   string `json:"step_version"`
-			}{strings.TrimSpace(strings.TrimPrefix(releaseFile, "VERSION=")), codeVersion()}
+			}{release(), codeVersion()}
 			return show(a, v, []string{fmt.Sprintf("forge %s (step version %s, %s, %s)", v.Version, v.Steps[:12], runtime.Version(), runtime.GOARCH)})
 		},
 	}

@@ -60,7 +60,7 @@ func TestBadConfigurationNamesItsPlace(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, map[string]string{"BUILD.star": showsOptions})
 	for line, want := range map[string]string{
-		"--remote_cache=x":            "did you mean remote-cache",
+		"--remote_cache=x":            "did you mean --remote-cache",
 		"--jobs=many":                 "a number",
 		"--jobs = 2":                  "--name=value",
 		"jobs=2":                      "--name=value",

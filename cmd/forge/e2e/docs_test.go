@@ -100,7 +100,7 @@ func TestManualCommandsParse(t *testing.T) {
 			if !seen[line] {
 				end := slices.Index(append(words, "--"), "--")
 				o := w.run(append(words[:end:end], "--help", "--help")...) // the first may be taken for a flag's value
-				if seen[line] = true; o.code != 0 && !strings.Contains(o.stderr, `invalid argument "--help"`) {
+				if seen[line] = true; o.code != 0 && !strings.Contains(o.stderr, `"--help" is no value`) {
 					t.Errorf("%s: forge %s\n%s", name, line, o.stderr)
 				}
 			}

@@ -1,0 +1,35 @@
+package cli
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"forge/engine/graph"
+	"forge/engine/label"
+	"forge/engine/session"
+)
+
+// oneTarget plans the single target that arg names.
+func oneTarget(s *session.Session, arg string) (*graph.Node, error) {
+	g, err := s.Plan([]string{arg})
+	if err != nil {
+		return nil, err
+	}
+	if len(g.Requested) != 1 {
+		return nil, usagef("%s stands for %d targets; name one", arg, len(g.Requested))
+	}
+	return g.Requested[0], nil
+}
+
+// checkSubject vets an argument that is a path or a label, of a command that reads the files behind it.
+func (a *app) checkSubject(arg string) error {
+	if !label.Is(arg) {
+		if _, err := os.Stat(arg); errors.Is(err, fs.ErrNotExist) {
+			return usagef("%s: no such file or folder; a label begins with // or :", arg)
+		}
+	} else if a.flags.dryRun {
+		return usagef("%s has to be built to be read, so -n does not apply", arg)
+	}
+	return nil
+}
