@@ -13,8 +13,6 @@ type Symbol struct {
 	// Weak is true for an import that may stay undefined. Most of NCCL's
 	// exports are weak too, which makes no difference to the loader.
 	Weak bool
-	// Hidden is true for an export that is not its name's default version.
-	Hidden bool
 }
 
 // Symbols is a file's dynamic symbol table with its version tables.
@@ -70,8 +68,7 @@ func (f *File) Symbols() (*Symbols, error) {
 		}
 		s := Symbol{Name: name, Weak: bind == elf.STB_WEAK}
 		if indexes != nil {
-			index := f.order.Uint16(indexes[i*2:])
-			s.Version, s.Hidden = versions[index&^hiddenVersion], defined && index&hiddenVersion != 0
+			s.Version = versions[f.order.Uint16(indexes[i*2:])&^hiddenVersion]
 		}
 		if defined {
 			syms.Exports = append(syms.Exports, s)

@@ -132,12 +132,14 @@ func (in *inspection) installed(soname string) *ldso.Object {
 }
 
 // treeDriver returns the driver for a process that finds no libcuda by itself. Its version may be unknown.
+// checkDriverStack must have run.
 func (in *inspection) treeDriver() Component {
 	if !in.wants.driver.IsZero() {
 		return Component{Name: "driver", Path: "the host's", Version: in.wants.driver}
 	}
-	if o := in.installed(libcuda); o != nil {
-		return in.driverLibrary(o)
+	// Whichever libcuda is supplied has to be of the same release as the root's other parts.
+	if parts := in.report.Driver; len(parts) > 0 && parts[0].Name != fabricManagerName {
+		return parts[0]
 	}
 	return Component{}
 }
@@ -160,7 +162,7 @@ func (in *inspection) checkDriver(p *ldso.Process, nccl *ldso.Loaded) {
 		}
 	}
 	if driver.Version.IsZero() {
-		driver = in.treeDriver()
+		in.driverless[l] = true
 	}
 	in.checkDriverRuns(l, driver)
 }
@@ -214,10 +216,12 @@ func (in *inspection) checkDriverStack() {
 	}
 }
 
+const fabricManagerName = "Fabric Manager"
+
 // fabricManager takes the version from dpkg's record of the package, or else from the program.
 func (in *inspection) fabricManager() []Component {
 	const statusFile = "/var/lib/dpkg/status"
-	manager := Component{Name: "Fabric Manager", Path: statusFile}
+	manager := Component{Name: fabricManagerName, Path: statusFile}
 	program := slices.IndexFunc(in.files.objects, func(o *ldso.Object) bool {
 		return path.Base(o.Path) == "nv-fabricmanager" && in.isInstalled(o.Path)
 	})

@@ -46,7 +46,9 @@ type inspection struct {
 	used    []*Library
 	visited map[*ldso.Object]bool
 	drivers map[*ldso.Object]ncclinfo.Version
-	assumed map[string]bool
+	// driverless are the copies that some consumer loads without finding a libcuda of known version.
+	driverless map[*Library]bool
+	assumed    map[string]bool
 }
 
 // Inspect reports on s. The error is for bad options or a subject that cannot be read, never for a finding.
@@ -59,7 +61,7 @@ func Inspect(ctx context.Context, s Subject, options Options) (*Report, error) {
 	in := &inspection{
 		Subject: s, ctx: ctx, options: options, wants: wants, arch: wants.arch, loader: ldso.New(s.Root),
 		copies: map[*ldso.Object]*Library{}, visited: map[*ldso.Object]bool{},
-		drivers: map[*ldso.Object]ncclinfo.Version{}, assumed: map[string]bool{},
+		drivers: map[*ldso.Object]ncclinfo.Version{}, driverless: map[*Library]bool{}, assumed: map[string]bool{},
 		// Scripts get empty lists, not nulls.
 		report: Report{Libraries: []*Library{}, Loads: []Load{}, Driver: []Component{}, Configs: []Config{},
 			Findings: []Finding{}, Warnings: []string{}, Notes: []string{}},
@@ -105,8 +107,8 @@ func (in *inspection) inspectRoot() error {
 		}
 		in.used = in.report.Libraries
 	}
-	in.checkRequirements()
 	in.checkDriverStack()
+	in.checkRequirements()
 	if len(in.assumed) > 0 {
 		in.note("taken to come from the host: %s", strings.Join(slices.Sorted(maps.Keys(in.assumed)), " "))
 	}

@@ -166,8 +166,10 @@ func TestLinking(t *testing.T) {
 		"another processor, passed over": {files: files{libDir + "libnccl.so.2": arm.String(), "/usr/lib/libnccl.so.2": newNCCL}},
 		"cut short":                      {files: files{libDir + "libnccl.so.2": newNCCL[:500]}, kinds: []Kind{Damaged}},
 		"a Git LFS pointer":              {files: files{libDir + "libnccl.so.2": "version https://"}, kinds: []Kind{Damaged}, want: []string{"not an ELF file"}},
-		"no NCCL":                        {files: files{libDir + "libnccl.so.2": ""}, kinds: []Kind{NoNCCL}},
-		"a plugin is no copy":            {files: files{libDir + "libnccl.so.2": "", libDir + "libnccl-net.so": elftest.Object{}.String()}, kinds: []Kind{NoNCCL}},
+		"another library under NCCL's name": {
+			files: files{libDir + "libnccl.so.2": elftest.Object{Soname: "libz.so.1", Exports: []string{"inflate"}}.String()}, kinds: []Kind{Damaged}},
+		"no NCCL":             {files: files{libDir + "libnccl.so.2": ""}, kinds: []Kind{NoNCCL}},
+		"a plugin is no copy": {files: files{libDir + "libnccl.so.2": "", libDir + "libnccl-net.so": elftest.Object{}.String()}, kinds: []Kind{NoNCCL}},
 		"only some processors get the new copy": {
 			files: files{libDir + "libnccl.so.2": oldNCCL, libDir + "glibc-hwcaps/x86-64-v4/libnccl.so.2": newNCCL, "/usr/bin/train": program(elftest.Object{})},
 			kinds: []Kind{MissingSymbol}},
@@ -251,6 +253,9 @@ func TestDriver(t *testing.T) {
 			files: withDriver("550.163.01", files{libDir + "libnccl.so.2": cuda13}), kinds: []Kind{DriverTooOld},
 			want: []string{libDir + "libnccl.so.2 (NCCL 2.28.9+cuda13.0) needs driver 580 or later", "driver 550.163.01 (" + libDir + "libcuda.so.550.163.01)", "built for CUDA 12"}},
 		"CUDA 13 on the host's 550": {files: files{libDir + "libnccl.so.2": cuda13}, options: Options{Driver: "550"}, kinds: []Kind{DriverTooOld}},
+		"CUDA 13 on the module of 550": {
+			files:   files{libDir + "libnccl.so.2": cuda13, modules + kernel + "/nvidia.ko": module("550.163.01", kernel)},
+			options: Options{HostLibs: []string{libcuda}}, kinds: []Kind{DriverTooOld}, want: []string{"gets kernel module 550.163.01"}},
 		"a renamed driver": {
 			files: files{libDir + "libnccl.so.2": cuda13,
 				libDir + libcuda: elftest.Object{Soname: libcuda, Needed: []string{"libc.so.6"}, Rodata: "127.0.0.1\x00535.54.02\x00550.120\x00470.57.01\x00"}.String()},
@@ -302,6 +307,13 @@ func TestSetuidIgnoresTheEnvironment(t *testing.T) {
 func TestPackageIsNotASystem(t *testing.T) {
 	r := inspect(t, files{libDir + "libnccl.so.2": newNCCL, "/usr/lib/libnccl.so": "-> libnccl.so.2"}, Subject{}, Options{})
 	if !r.OK || !strings.Contains(r.String(), "from the host: libc.so.6") {
+		t.Errorf("got:\n%s", r)
+	}
+}
+
+func TestOneFileIsJudgedApartFromItsMachine(t *testing.T) {
+	root := withDriver("550.163.01", files{"/tmp/libnccl.so.2": cuda13})
+	if r := inspect(t, root, Subject{File: "/tmp/libnccl.so.2"}, Options{}); !r.OK {
 		t.Errorf("got:\n%s", r)
 	}
 }

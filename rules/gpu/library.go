@@ -62,6 +62,9 @@ func describe(o *ldso.Object) (*Library, error) {
 			return nil, err // a tracer or a shim that wraps NCCL's functions
 		}
 		l.Product = productOf(o.Soname + path.Base(o.Path))
+		if err == nil && !slices.ContainsFunc(symbols.Exports, isNCCLSymbol) {
+			err = fmt.Errorf("it is named like %s, but has none of its functions", l.Product)
+		}
 	}
 	if damage != nil {
 		err = damage
@@ -70,7 +73,7 @@ func describe(o *ldso.Object) (*Library, error) {
 }
 
 func (in *inspection) failDamaged(file string, err error) {
-	in.fail(Damaged, []string{file}, fmt.Sprintf("%s cannot be loaded: %v", file, err), "replace the file with a sound copy")
+	in.fail(Damaged, []string{file}, fmt.Sprintf("%s cannot be used: %v", file, err), "replace the file with a sound copy")
 }
 
 // checkRequirements holds the copies in use against the options.
@@ -93,7 +96,7 @@ func (in *inspection) checkRequirements() {
 		for _, gpu := range in.wants.gpus {
 			in.checkGPU(l, gpu)
 		}
-		if len(in.report.Loads) == 0 {
+		if len(in.report.Loads) == 0 || in.driverless[l] {
 			in.checkDriverRuns(l, in.treeDriver())
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"forge/engine/download"
 	"forge/engine/fetch"
@@ -90,5 +89,5 @@ func debOrigin(version, vendor, distro string, fromVendor bool) download.Origin 
 	if !fromVendor {
 		vendor, distro = "debian", ""
 	}
-	return download.Origin{Type: "deb", Vendor: vendor, Distro: distro, Version: strings.TrimSpace(version)}
+	return download.Origin{Type: "deb", Vendor: vendor, Distro: distro, Version: version}
 }

@@ -190,10 +190,11 @@ func TestSymlinkSoname(t *testing.T) {
 		"a link chooses": {
 			members(link("libx.so.2", "libx.so.2.1"), so("libx.so.2.1", "libx.so.2"), otherSo("libx.so.2.3", "libx.so.2")),
 			"libx.so -> libx.so.2, libx.so.2 -> libx.so.2.1, libx.so.2.1, libx.so.2.3"},
-		"nothing chooses":    {members(so("libx.so.2.1", "libx.so.2"), otherSo("libx.so.2.3", "libx.so.2")), "error: libx.so.2.1 and libx.so.2.3"},
-		"the name is taken":  {members(so("libx.so.2.1", "libx.so.2"), at.File("libx.so.2", "text")), "error: needs the link libx.so.2"},
-		"a path as a soname": {members(so("libx.so", "../../etc/x")), "error: not a file name"},
-		"no library":         {members(at.File("x.deb", "")), "error: no shared library"},
+		"nothing chooses":               {members(so("libx.so.2.1", "libx.so.2"), otherSo("libx.so.2.3", "libx.so.2")), "error: libx.so.2.1 and libx.so.2.3"},
+		"a stale file under the soname": {members(so("libx.so.2", "libx.so.2"), otherSo("libx.so.2.3", "libx.so.2")), "error: libx.so.2 and libx.so.2.3"},
+		"the name is taken":             {members(so("libx.so.2.1", "libx.so.2"), at.File("libx.so.2", "text")), "error: needs the link libx.so.2"},
+		"a path as a soname":            {members(so("libx.so", "../../etc/x")), "error: not a file name"},
+		"no library":                    {members(at.File("x.deb", "")), "error: no shared library"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t)

@@ -97,19 +97,23 @@ func (a linkSonames) claims(ctx context.Context, x *step.Exec, src *tree.Tree) (
 // chooseLibrary returns which of libs the soname at link stands for, and
 // whether the tree says so already.
 func chooseLibrary(src *tree.Tree, link string, libs []*library) (lib *library, linked bool, err error) {
-	if there, err := src.Resolve(link); err == nil {
-		if i := slices.IndexFunc(libs, func(l *library) bool { return l.Content == there.Content }); i >= 0 {
-			return libs[i], true, nil
-		}
-		return nil, false, fmt.Errorf("%s needs the link %s, but that is another %s", libs[0].Path, link, there.Kind)
-	}
 	lib = libs[len(libs)-1] // of equal copies, the most versioned name
+	if there, err := src.Resolve(link); err == nil {
+		i := slices.IndexFunc(libs, func(l *library) bool { return l.Content == there.Content })
+		if i < 0 {
+			return nil, false, fmt.Errorf("%s needs the link %s, but that is another %s", libs[0].Path, link, there.Kind)
+		}
+		// Only a link is a choice. A file under the soname may be what an older install left.
+		if lib, linked = libs[i], true; there.Path != link {
+			return lib, true, nil
+		}
+	}
 	for _, other := range libs {
 		if other.Content != lib.Content {
-			return nil, false, fmt.Errorf("two different libraries have the soname %s: %s and %s", lib.soname, other.Path, lib.Path)
+			return nil, false, fmt.Errorf("two different libraries have the soname %s: %s and %s", lib.soname, min(other.Path, lib.Path), max(other.Path, lib.Path))
 		}
 	}
-	return lib, false, nil
+	return lib, linked, nil
 }
 
 // mayPointAt reports whether dev can be made a link to the soname at link. A
