@@ -15,6 +15,10 @@ import (
 // Analyze runs each target's implementation, which declares its steps. It can be called again after the lock file
 // has changed. A target that lacks a pin is no error here: see Node.Unpinned.
 func (g *Graph) Analyze(settings rule.Settings, lockFile func() (*lock.File, error)) error {
+	return g.loader.Watch(func() error { return g.analyze(settings, lockFile) })
+}
+
+func (g *Graph) analyze(settings rule.Settings, lockFile func() (*lock.File, error)) error {
 	target := func(ref label.Ref) *rule.Target { return &g.nodes[ref].Target }
 	for _, n := range g.Nodes {
 		if n.Decl == nil {

@@ -56,6 +56,18 @@ type Options struct {
 
 // Load loads the packages that the patterns need, and links targets to their dependencies. Its errors are *load.Error.
 func Load(loader *load.Loader, patterns []label.Pattern, options Options) (*Graph, error) {
+	var g *Graph
+	err := loader.Watch(func() (err error) {
+		g, err = loadGraph(loader, patterns, options)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+func loadGraph(loader *load.Loader, patterns []label.Pattern, options Options) (*Graph, error) {
 	g := &Graph{loader: loader, nodes: map[label.Ref]*Node{}}
 	for _, pattern := range patterns {
 		if err := g.request(pattern, options); err != nil {

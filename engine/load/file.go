@@ -62,8 +62,8 @@ func (f *file) parse() (*syntax.File, error) {
 }
 
 // maxDepth bounds a syntax tree, which later passes walk by recursion. The parser limits brackets, but not a chain
-// such as 1 + 1 + 1.
-const maxDepth = 100_000
+// such as 1 + 1 + 1. It keeps those passes well within maxStack.
+const maxDepth = 10_000
 
 func checkDepth(f *syntax.File) (err error) {
 	depth := 0
@@ -102,15 +102,18 @@ func (f *file) exec() (starlark.StringDict, error) {
 	if err != nil {
 		return nil, At(nil, err)
 	}
-	thread, done := f.loader.Thread()
-	defer done()
-	thread.SetLocal(fileKey, f)
-	thread.Load = func(_ *starlark.Thread, name string) (starlark.StringDict, error) { return f.load(name) }
-	globals, err := program.Init(thread, names)
+	var globals starlark.StringDict
+	err = f.loader.Evaluate(f.path, func(thread *starlark.Thread) (err error) {
+		thread.SetLocal(fileKey, f)
+		thread.Load = f.load
+		if globals, err = program.Init(thread, names); err == nil {
+			globals.Freeze()
+		}
+		return err
+	})
 	if err != nil {
 		return nil, At(nil, err)
 	}
-	globals.Freeze()
 	for _, name := range globals.Keys() {
 		if value, ok := globals[name].(Exportable); ok {
 			value.Export(name)

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"time"
 
 	"go.starlark.net/starlark"
 
@@ -17,15 +18,12 @@ import (
 	"forge/engine/workspace"
 )
 
-// DefaultMaxSteps is a few seconds of Starlark. Declaring 100,000 targets in one file takes under 5 million.
-const DefaultMaxSteps = 200_000_000
-
 // Options are the choices that loading depends on.
 type Options struct {
-	Defines  map[string]string
-	Presets  map[string]string // like Defines, which override them, but nothing has to read them
-	MaxSteps uint64            // of one file or one rule implementation
-	Print    func(line string) // for Starlark's print; called concurrently
+	Defines map[string]string
+	Presets map[string]string // like Defines, which override them, but nothing has to read them
+	Limits  Limits
+	Print   func(line string) // for Starlark's print; called concurrently
 }
 
 // Package is an evaluated BUILD.star.
@@ -57,10 +55,14 @@ type Loader struct {
 	ctx       context.Context // kept, since Starlark's callbacks take none
 	language  *Language
 	options   Options
+	stop      context.CancelCauseFunc // ends ctx, once a limit on all files together is passed
+	began     time.Time
+	before    usage // as Watch began
 
 	mu       sync.Mutex
 	packages map[string]func() (*Package, error)
 	asked    map[string]bool // names given to option()
+	running  []*evaluation   // oldest first
 
 	// Loaded files are few and shared, so one is evaluated at a time. That makes a cycle among them plain to see.
 	moduleMu sync.Mutex
@@ -70,16 +72,17 @@ type Loader struct {
 // New returns a Loader for ws, whose PackagePaths it sets from the root's workspace() call.
 func New(ctx context.Context, ws *workspace.Workspace, language *Language, options Options) (*Loader, error) {
 	l := &Loader{
-		Workspace: ws, ctx: ctx, language: language, options: options,
+		Workspace: ws, began: time.Now(), language: language, options: options,
 		packages: map[string]func() (*Package, error){}, asked: map[string]bool{}, modules: map[string]*module{},
 	}
-	if err := l.readWorkspaceCall(); err != nil {
+	l.ctx, l.stop = context.WithCancelCause(ctx)
+	if err := l.Watch(l.readWorkspaceCall); err != nil {
 		return nil, At(nil, err)
 	}
 	return l, nil
 }
 
-// Package returns the package with the given name.
+// Package returns the package with the given name. The caller must be within Watch.
 func (l *Loader) Package(name string) (*Package, error) {
 	l.mu.Lock()
 	load, ok := l.packages[name]
@@ -117,18 +120,4 @@ func (l *Loader) CheckDefines() error {
 		}
 	}
 	return nil
-}
-
-// Thread returns a Starlark thread that obeys the loader's limit and ends with its context. Call done afterwards.
-func (l *Loader) Thread() (thread *starlark.Thread, done func() bool) {
-	thread = &starlark.Thread{
-		Print: func(t *starlark.Thread, message string) {
-			l.options.Print(t.CallFrame(1).Pos.String() + ": " + message)
-		},
-		OnMaxSteps: func(t *starlark.Thread) {
-			t.Cancel(fmt.Sprintf("over the limit of %d steps (--max-starlark-steps)", l.options.MaxSteps))
-		},
-	}
-	thread.SetMaxExecutionSteps(l.options.MaxSteps)
-	return thread, context.AfterFunc(l.ctx, func() { thread.Cancel("interrupted") })
 }

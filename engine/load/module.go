@@ -36,7 +36,9 @@ func (f *file) locate(name string) (pkg, dir, p string, err error) {
 	return ref.Package, dir, path.Join(dir, ref.Name), nil
 }
 
-func (f *file) load(name string) (starlark.StringDict, error) {
+func (f *file) load(thread *starlark.Thread, name string) (starlark.StringDict, error) {
+	setLoading(thread, true)
+	defer setLoading(thread, false)
 	pkg, dir, p, err := f.locate(name)
 	if err != nil {
 		return nil, err

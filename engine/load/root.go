@@ -27,11 +27,11 @@ func (l *Loader) readWorkspaceCall() error {
 	if at < 0 {
 		return fmt.Errorf("%s: workspace() must be a statement of its own", workspace.BuildFile)
 	}
-	thread, done := l.Thread()
-	defer done()
 	names := starlark.StringDict{"workspace": starlark.NewBuiltin("workspace", l.declareWorkspace)}
-	_, err = starlark.EvalExprOptions(dialect(), thread, parsed.Stmts[at].(*syntax.ExprStmt).X, names)
-	return err
+	return l.Evaluate(workspace.BuildFile, func(thread *starlark.Thread) error {
+		_, err := starlark.EvalExprOptions(dialect(), thread, parsed.Stmts[at].(*syntax.ExprStmt).X, names)
+		return err
+	})
 }
 
 // workspaceCall returns the index of the statement that calls workspace, if only a doc string comes before it, or -1.

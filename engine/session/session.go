@@ -44,8 +44,8 @@ type Options struct {
 	Presets  map[string]string
 	Settings rule.Settings
 	Limits   step.Limits
-	MaxSteps uint64 // of Starlark
-	Jobs     int    // 0 for the machine's
+	Starlark load.Limits
+	Jobs     int // 0 for the machine's
 	Fetch    fetch.Options
 	Remote   Remote
 
@@ -89,7 +89,7 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 		return nil, err
 	}
 	s.Loader, err = load.New(ctx, s.Workspace, language, load.Options{
-		Defines: s.Defines, Presets: s.Presets, MaxSteps: s.MaxSteps, Print: s.say,
+		Defines: s.Defines, Presets: s.Presets, Limits: s.Starlark, Print: s.say,
 	})
 	return s, err
 }

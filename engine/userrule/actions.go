@@ -1,13 +1,11 @@
 package userrule
 
 import (
-	"cmp"
 	"fmt"
 	"path"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"go.starlark.net/starlark"
 	"go.starlark.net/starlarkstruct"
 
@@ -154,11 +152,10 @@ func (a actions) command(c *commandArgs) (treeValue, error) {
 	if c.Timeout = time.Duration(c.seconds) * time.Second; c.root.Target != nil {
 		c.Root = c.root.Tree
 	}
-	memory, err := humanize.ParseBytes(cmp.Or(c.memory, "0"))
-	if err != nil {
-		return treeValue{}, fmt.Errorf("memory_per_job: %q is not a size such as \"2GiB\"", c.memory)
+	var err error
+	if c.MemoryPerJob, err = command.ParseMemoryPerJob(c.memory); err != nil {
+		return treeValue{}, err
 	}
-	c.MemoryPerJob = int64(memory)
 	var outs []string
 	for _, out := range c.Outs {
 		outs = append(outs, path.Clean(out))

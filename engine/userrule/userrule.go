@@ -49,11 +49,12 @@ type userRule struct {
 	rule.Rule
 	loader         *load.Loader
 	implementation starlark.Callable
+	defined        string // the place of the call of rule()
 	attrs          []*attrValue
 }
 
 func defineRule(thread *starlark.Thread, b *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
-	r, attrs := &userRule{}, &starlark.Dict{}
+	r, attrs := &userRule{defined: thread.CallFrame(1).Pos.String()}, &starlark.Dict{}
 	err := starlark.UnpackArgs(b.Name(), args, kwargs, "implementation", &r.implementation, "attrs?", &attrs, "doc?", &r.Doc)
 	if err != nil {
 		return nil, err
@@ -94,16 +95,19 @@ func (r *userRule) analyze(c *rule.Context) (rule.Result, error) {
 		"out_dir": starlark.String(c.Label.OutPath()),
 		"actions": actions{c}.module(),
 	})
-	// Frozen, so that one target cannot leave something behind for the next.
-	ctx.Freeze()
-	r.implementation.Freeze()
-	thread, done := r.loader.Thread()
-	defer done()
-	returned, err := starlark.Call(thread, r.implementation, starlark.Tuple{ctx}, nil)
+	var returned starlark.Value
+	err := r.loader.Evaluate(r.defined, func(thread *starlark.Thread) (err error) {
+		// Frozen, so that one target cannot leave something behind for the next.
+		ctx.Freeze()
+		r.implementation.Freeze()
+		if returned, err = starlark.Call(thread, r.implementation, starlark.Tuple{ctx}, nil); err == nil {
+			returned.Freeze()
+		}
+		return err
+	})
 	if err != nil {
 		return rule.Result{}, err
 	}
-	returned.Freeze()
 	return resultOf(returned)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"forge/engine/label"
 	"forge/engine/report"
+	"forge/engine/load"
 	"forge/engine/session"
 )
 
@@ -56,8 +57,8 @@ func candidates(s *session.Session, typed string) []string {
 	if err != nil {
 		return nil
 	}
-	pkg, err := s.Loader.Package(patterns[0].Package)
-	if err != nil {
+	var pkg *load.Package
+	if s.Loader.Watch(func() (err error) { pkg, err = s.Loader.Package(patterns[0].Package); return err }) != nil {
 		return nil
 	}
 	found := []string{folder + ":all"}

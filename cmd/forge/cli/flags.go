@@ -35,7 +35,7 @@ type flags struct {
 	limits             step.Limits
 	trace              string
 	cacheLimit         byteSize
-	maxSteps           uint64
+	starlark           load.Limits
 	remote             remoteFlags
 }
 
@@ -58,7 +58,9 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.IntVar(&f.limits.Entries, "max-entries", f.limits.Entries, "refuse an archive with more than `N` entries")
 	set.Var((*byteSize)(&f.limits.IndexBytes), "max-index-size", "refuse a repository index of more than `SIZE`")
 	set.Var((*byteSize)(&f.limits.LogBytes), "max-log-size", "stop a command that prints more than `SIZE`")
-	set.Uint64Var(&f.maxSteps, "max-starlark-steps", load.DefaultMaxSteps, "stop a build file or rule after `N` steps")
+	f.starlark = load.DefaultLimits()
+	set.Uint64Var(&f.starlark.Steps, "max-starlark-steps", f.starlark.Steps, "stop a build file or rule after `N` steps")
+	set.Var((*byteSize)(&f.starlark.Memory), "max-starlark-memory", "stop build files or rules that together take more than `SIZE` of memory")
 }
 
 // settle finds the workspace, and completes the flags from configuration.
@@ -97,7 +99,7 @@ func (a *app) options() (session.Options, error) {
 	o := session.Options{
 		Dir: a.dir, Root: a.root, Defines: map[string]string{}, Presets: map[string]string{},
 		Settings: rule.Settings{NoSandbox: f.noSandbox},
-		Limits:   f.limits, MaxSteps: f.maxSteps, Jobs: f.jobs, Fetch: fetch.Options{Offline: f.offline},
+		Limits:   f.limits, Starlark: f.starlark, Jobs: f.jobs, Fetch: fetch.Options{Offline: f.offline},
 		KeepGoing: f.keepGoing, DryRun: f.dryRun, Trace: f.trace, CacheLimit: int64(f.cacheLimit),
 		Language: language, Version: codeVersion, Reporter: a.reporter,
 	}

@@ -1,0 +1,55 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestStarlarkLimits(t *testing.T) {
+	const (
+		memory = "over the limit of 32 MiB of memory (--max-starlark-memory)"
+		stack  = "over the limit of 32 MiB of stack"
+		cycle  = "l = []\ns = struct(l = l)\nl.append(s)\n"
+	)
+	for _, c := range []struct{ name, source, place, want string }{
+		{"many strings", "l = []\nfor i in range(1 << 40):\n  l.append('x' * 10000)", "BUILD.star:3:", memory},
+		{"doubled string", "s = 'x'\nfor i in range(99):\n  s += s", "BUILD.star:", memory},
+		{"doubled list", "s = [1]\nfor i in range(99):\n  s = s + s", "BUILD.star:", memory},
+		{"one operation", "l = []\nl += range(1 << 40)", "BUILD.star:", memory},
+		{"one allocation", "\nsorted(range(1 << 60))", "BUILD.star:2:", memory},
+		{"loaded file", "load('grow.star', 'l')", "grow.star:", memory},
+		{"workspace call", "workspace(name = set(range(1 << 40)))", "BUILD.star:", memory},
+		{"rule", "def f(ctx):\n  set(range(1 << 40))\nr = rule(f)\nr(name = 'x')", "BUILD.star:3:", memory},
+		{"printed cycle", cycle + "print(s)", "BUILD.star:", stack},
+		{"cycle in a rule", cycle + "r = rule(lambda ctx: str(s))\nr(name = 'x')", "BUILD.star:4:", stack},
+		{"frozen cycle", "def f():\n  def g():\n    return g\n  return g\nx = f()", "BUILD.star:", stack},
+		{"deep JSON", "json.decode('[' * 10000000)", "BUILD.star:", stack},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorkspace(t, map[string]string{"BUILD.star": c.source, "grow.star": "l = []\nl += range(1 << 40)"})
+			args := []string{"build", "//:x"}
+			if c.want == memory {
+				args = append(args, "--max-starlark-memory=32MiB")
+			}
+			if o := w.fails(2, []string{c.place, c.want}, args...); strings.Contains(o.stderr, "goroutine") {
+				t.Errorf("forge crashed:\n%.2000s", o.stderr)
+			}
+		})
+	}
+}
+
+func TestStarlarkWithinLimits(t *testing.T) {
+	w := newWorkspace(t, map[string]string{"BUILD.star": `
+x = []
+for i in range(1 << 60):
+    x = [x]
+    if i == 1000:
+        break
+write_file(name = "x", content = str([len(str(x)), zip(range(1 << 60), "ab".elems()), sorted([1, 2], reverse = True), list()]))
+`})
+	w.ok("build", "//:x", "--max-starlark-memory=32MiB")
+	if got, want := w.read("forge-out/x/x"), `[2004, [(0, "a"), (1, "b")], [2, 1], []]`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
