@@ -89,7 +89,7 @@ func dearmor(file []byte, kind string) ([]byte, error) {
 
 // verify succeeds if any of the signatures is a good one by a key of the ring.
 // Debian signs with several keys, of which a keyring may know only some. For a
-// snapshot, a key need only have been valid when it signed.
+// snapshot, the key or the signature may have expired.
 func (k *Keyring) verify(signed []byte, signatures io.Reader, snapshot bool) error {
 	var faults []string
 	for packets := packet.NewReader(signatures); ; {
@@ -123,22 +123,22 @@ func (k *Keyring) verifyOne(signed []byte, sig *packet.Signature, snapshot bool)
 	if err := sig.Serialize(&alone); err != nil {
 		return fmt.Errorf("but the signature is damaged: %w", err)
 	}
-	config := &packet.Config{}
-	if snapshot {
-		config.Time = func() time.Time { return sig.CreationTime }
-	}
-	_, err := openpgp.CheckDetachedSignature(k.keys, bytes.NewReader(signed), &alone, config)
+	// The library stops at the first copy of a key, and a keyring may hold one from before its revocation too.
+	copies, now := k.keys.KeysById(*sig.IssuerKeyId), time.Now()
+	revoked := slices.ContainsFunc(copies, func(key openpgp.Key) bool { return key.Revoked(now) || key.Entity.Revoked(now) })
+	_, err := openpgp.CheckDetachedSignature(k.keys, bytes.NewReader(signed), &alone, nil)
 	switch {
-	case err == nil:
+	case revoked || errors.Is(err, pgperrors.ErrKeyRevoked):
+		return errors.New("which is revoked")
+	// The library looks at dates last, so these two errors come only with a signature that is otherwise good.
+	case err == nil, snapshot && (errors.Is(err, pgperrors.ErrKeyExpired) || errors.Is(err, pgperrors.ErrSignatureExpired)):
 		return nil
-	case errors.Is(err, pgperrors.ErrUnknownIssuer) && len(k.keys.KeysById(*sig.IssuerKeyId)) > 0:
+	case errors.Is(err, pgperrors.ErrUnknownIssuer) && len(copies) > 0:
 		return errors.New("which is not marked as a signing key")
 	case errors.Is(err, pgperrors.ErrUnknownIssuer):
 		return errors.New("which is not in the keyring")
 	case errors.Is(err, pgperrors.ErrKeyExpired):
 		return errors.New("which has expired")
-	case errors.Is(err, pgperrors.ErrKeyRevoked):
-		return errors.New("which is revoked")
 	case errors.Is(err, pgperrors.ErrSignatureExpired):
 		return fmt.Errorf("but the signature of %s is not valid now; check the clock", sig.CreationTime.UTC().Format(time.DateTime))
 	}

@@ -3,6 +3,7 @@ package repo
 import (
 	"bytes"
 	"crypto"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -153,8 +154,43 @@ func TestExpiredKeyServesOnlyASnapshot(t *testing.T) {
 	if err := k.verify([]byte("text"), bytes.NewReader(sig.Bytes()), true); err != nil {
 		t.Error(err)
 	}
+	if k.verify([]byte("other text"), bytes.NewReader(sig.Bytes()), true) == nil {
+		t.Error("an expired key vouched for a text that it did not sign")
+	}
 	if err := k.verify([]byte("text"), &sig, false); err == nil || !strings.Contains(err.Error(), "has expired") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// A key's history goes on after a snapshot was signed.
+func TestKeyThatChangedAfterItSigned(t *testing.T) {
+	then := &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA, Time: func() time.Time { return time.Unix(1e9, 0) }}
+	entity, err := openpgp.NewEntity("Old", "", "", then)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var sig bytes.Buffer
+	key, self := apttest.Key{Entity: entity}, entity.PrimaryIdentity()
+	original, signing := key.Binary(), openpgp.DetachSign(&sig, entity, strings.NewReader("text"), then)
+	self.SelfSignature.CreationTime = time.Unix(15e8, 0)
+	renewing := self.SelfSignature.SignUserId(self.Name, entity.PrimaryKey, entity.PrivateKey, nil)
+	renewed := key.Binary()
+	if err := errors.Join(signing, renewing, entity.RevokeKey(packet.NoReason, "", nil)); err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		file []byte
+		want string
+	}{
+		"renewed":                       {renewed, "<nil>"},
+		"revoked":                       {key.Binary(), "which is revoked"},
+		"revoked, beside an older copy": {slices.Concat(original, key.Binary()), "which is revoked"},
+	} {
+		for _, snapshot := range []bool{false, true} {
+			if err := ring(t, c.file).verify([]byte("text"), bytes.NewReader(sig.Bytes()), snapshot); !strings.Contains(fmt.Sprint(err), c.want) {
+				t.Errorf("%s, snapshot %v: got %v, want %s", name, snapshot, err, c.want)
+			}
+		}
 	}
 }
 
