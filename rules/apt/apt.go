@@ -77,7 +77,7 @@ type Package struct {
 type Provided struct{ Name, Version string }
 
 func aptPackages(c *rule.Context, req Request) (rule.Result, error) {
-	set, err := Declare(c, req)
+	set, err := declare(c, c.Label.String(), req)
 	if err != nil {
 		return rule.Result{}, err
 	}
@@ -91,17 +91,12 @@ func aptPackages(c *rule.Context, req Request) (rule.Result, error) {
 	return result, nil
 }
 
-// Declare returns the packages that forge.lock holds for req under the label of
-// c's target, with a download step for each. The caller must return its error.
-func Declare(c *rule.Context, req Request) (Packages, error) {
-	return declare(c, c.Label.String(), req)
-}
-
-// DeclarePart is Declare for a target that locks several sets, which part tells apart.
+// DeclarePart is for a target that locks several sets, which part tells apart. The caller must return its error.
 func DeclarePart(c *rule.Context, part string, req Request) (Packages, error) {
 	return declare(c, c.Label.String()+"#"+part, req)
 }
 
+// declare returns the packages that forge.lock holds for req under name, with a download step for each.
 func declare(c *rule.Context, name string, req Request) (Packages, error) {
 	p, err := newPin(name, req)
 	if err != nil {
@@ -141,8 +136,8 @@ func declare(c *rule.Context, name string, req Request) (Packages, error) {
 
 func newPin(label string, req Request) (pin, error) {
 	p := pin{Label: label, Arch: req.Arch, Essential: req.Essential}
-	if !index.ValidName(req.Arch) || strings.Contains(req.Arch, "_") || req.Arch == "aarch64" || req.Arch == "all" {
-		return p, fmt.Errorf("arch: %q is not Debian's name for a processor, such as amd64 or arm64", req.Arch)
+	if err := index.CheckArch(req.Arch); err != nil {
+		return p, err
 	}
 	for _, t := range req.Repos {
 		r, ok := rule.Find[Repo](t)

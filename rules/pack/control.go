@@ -56,14 +56,14 @@ func debRule(c *rule.Context, a debAttrs) (rule.Result, error) {
 
 // control returns the control file, all but its Installed-Size.
 func (a debAttrs) control() (string, error) {
-	if !isLowerName(a.Package) || strings.Contains(a.Package, "_") || len(a.Package) < 2 {
+	if !index.ValidName(a.Package) || a.Package != strings.ToLower(a.Package) || strings.Contains(a.Package, "_") || len(a.Package) < 2 {
 		return "", fmt.Errorf("package: %q is not a Debian package name, which has two or more of a-z, 0-9 and \"+-.\"", a.Package)
 	}
 	if _, err := version.Parse(a.Version); err != nil {
 		return "", fmt.Errorf("version %q: %w", a.Version, err)
 	}
-	if !isLowerName(a.Arch) || strings.ContainsAny(a.Arch, "_+.") {
-		return "", fmt.Errorf("arch: %q is not a Debian architecture, such as amd64, arm64 or all", a.Arch)
+	if err := index.CheckArch(a.Arch); err != nil && a.Arch != "all" {
+		return "", err
 	}
 	fields := [][2]string{{"Package", a.Package}, {"Version", a.Version}, {"Architecture", a.Arch}, {"Maintainer", a.Maintainer}}
 	if len(a.Depends) > 0 {
@@ -94,14 +94,16 @@ func (a debAttrs) control() (string, error) {
 	return text.String(), nil
 }
 
-func isLowerName(name string) bool { return index.ValidName(name) && name == strings.ToLower(name) }
-
 func checkRelations(field, arch string) error {
 	clauses, err := index.ParseClauses(field, arch)
 	for _, t := range slices.Concat(clauses...) {
 		if name, _, _ := strings.Cut(t.Name, ":"); !index.ValidName(name) {
 			return fmt.Errorf(`%q is not a package; write a limit as "name (>= version)"`, t.Name)
 		}
+	}
+	// The parser passes over a gap that dpkg refuses.
+	if err == nil && len(slices.Concat(clauses...)) != 1+strings.Count(field, ",")+strings.Count(field, "|") {
+		return fmt.Errorf("%q has an empty item", field)
 	}
 	return err
 }

@@ -132,13 +132,16 @@ func TestPackersRefuseWhatTheirFormatCannotHold(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, map[string]string{"in.tar": privilegedTar()})
 	for attrs, want := range map[string]string{
-		`description = " "`:                                 "Description is empty",
-		`description = "d", package = "Hello_1"`:            "not a Debian package name",
-		`description = "d", arch = "x86_64"`:                "not a Debian architecture",
-		`description = "d", depends = ["a>=1"]`:             `"a>=1" is not a package`,
-		`description = "d", fields = {"version": "3"}`:      "version is set already",
-		`description = "d", fields = {"A: b\nC": "3"}`:      "not a field name",
-		`description = "d", scripts = {"postint": ":conf"}`: "postinst",
+		`description = " "`:                                  "Description is empty",
+		`description = "d", package = "Hello_1"`:             "not a Debian package name",
+		`description = "d", arch = "x86_64"`:                 "not Debian's name for a processor",
+		`description = "d", arch = "aarch64"`:                "not Debian's name for a processor",
+		`description = "d", depends = ["${shlibs:Depends}"]`: "only for source packages",
+		`description = "d", depends = ["a", ""]`:             "has an empty item",
+		`description = "d", depends = ["a>=1"]`:              `"a>=1" is not a package`,
+		`description = "d", fields = {"version": "3"}`:       "version is set already",
+		`description = "d", fields = {"A: b\nC": "3"}`:       "not a field name",
+		`description = "d", scripts = {"postint": ":conf"}`:  "postinst",
 	} {
 		w.write("BUILD.star", fmt.Sprintf(helloDeb, attrs))
 		w.fails(2, []string{want}, "build", ":hello")

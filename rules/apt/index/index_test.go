@@ -79,6 +79,7 @@ func TestParseRequest(t *testing.T) {
 	for text, want := range map[string]string{
 		"a": "a", " a ": "a", "a=1:2-3": "a (= 1:2-3)", "a = 2": "a (= 2)", "a (>= 2)": "a (>= 2)", "a | g++": "a | g++", "a:amd64": "a",
 		"": "", "a b": "", "a,b": "", "a>=2": "", "a=": "", "a=x": "", "a:i386": "", "a/sid": "", "-a": "",
+		"a [arm64]": "", "a <!nocheck>": "", "${a}": "",
 	} {
 		clause, err := ParseRequest(text, "amd64")
 		if clause.String() != want || (err != nil) != (want == "") {

@@ -2,6 +2,7 @@ package index
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"pault.ag/go/debian/dependency"
@@ -55,6 +56,9 @@ func ParseClauses(field, arch string) ([]Clause, error) {
 	for _, relation := range parsed.Relations {
 		var clause Clause
 		for _, p := range relation.Possibilities {
+			if p.Substvar || len(p.StageSets) > 0 || p.Architectures != nil && len(p.Architectures.Architectures) > 0 {
+				return nil, fmt.Errorf("relation %q: [...], <...> and ${...} are only for source packages", field)
+			}
 			t := Term{Name: p.Name}
 			if p.Arch != nil && !isOwn(*p.Arch, arch) {
 				t.Name += ":" + p.Arch.CPU
@@ -157,4 +161,13 @@ func ValidName(name string) bool {
 		}
 	}
 	return name != ""
+}
+
+// CheckArch refuses what cannot be Debian's name for a processor, the kernel's names above all.
+func CheckArch(arch string) error {
+	wrong := []string{"aarch64", "ppc64le", "all", "any", "source"}
+	if !ValidName(arch) || arch != strings.ToLower(arch) || strings.ContainsAny(arch, "_+.") || slices.Contains(wrong, arch) {
+		return fmt.Errorf("arch: %q is not Debian's name for a processor, such as amd64, arm64 or ppc64el", arch)
+	}
+	return nil
 }
