@@ -27,7 +27,7 @@ def _checksums(ctx):
         arguments = lists,
         env = {"OUT": ctx.out_dir + "/" + out},
         outs = [out],
-        command = 'sort -u -k2 /dev/null "$@" >"$OUT"',
+        command = 'sort -k2 /dev/null "$@" | uniq >"$OUT"',
     )
     return [joined, ChecksumsInfo(lists = lists)]
 
