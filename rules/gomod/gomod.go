@@ -19,6 +19,7 @@ import (
 	"forge/engine/fetch"
 	"forge/engine/rule"
 	"forge/engine/step"
+	"forge/engine/text"
 	"forge/engine/tree"
 )
 
@@ -73,7 +74,10 @@ func readOnly(ctx context.Context, x *step.Exec, input *step.Step) (string, erro
 		return "", fmt.Errorf("want one file, not %d", len(files))
 	}
 	data, err := x.Store.ReadAll(ctx, files[0].Content)
-	return strings.TrimPrefix(string(data), "\uFEFF"), err
+	if err != nil {
+		return "", err
+	}
+	return text.Decode(files[0].Path, data)
 }
 
 // plan returns the downloads for every go.mod in sum, and for the sources of the versions that mod names. The other

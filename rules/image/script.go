@@ -3,6 +3,7 @@ package image
 import (
 	"bytes"
 	"context"
+	"debug/elf"
 	"fmt"
 	"path"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"forge/engine/tree"
 	"forge/rules/image/dpkg"
 	"forge/rules/image/guest"
+	"forge/rules/pack"
 )
 
 // runScripts runs the user's programs in a root, and returns the whole root.
@@ -64,17 +66,11 @@ func (a runScripts) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	return g.Result(ctx, nil)
 }
 
-// scriptCommand runs text from a file of the given name. A script that was saved on Windows runs like any other.
+// scriptCommand runs text from a file of the given name.
 func scriptCommand(name string, text []byte) guest.Command {
 	argv := []string{name}
-	if !bytes.HasPrefix(text, []byte("\x7fELF")) {
-		text = bytes.TrimPrefix(text, []byte("\ufeff"))
-		if first, _, _ := bytes.Cut(text, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) {
-			text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-		}
-		if !bytes.HasPrefix(text, []byte("#!")) {
-			argv = []string{"/bin/sh", "-e", name}
-		}
+	if text = pack.CleanScript(text); !bytes.HasPrefix(text, []byte("#!")) && !bytes.HasPrefix(text, []byte(elf.ELFMAG)) {
+		argv = []string{"/bin/sh", "-e", name}
 	}
 	return guest.Command{Argv: argv, Files: []sandbox.File{{Path: name, Mode: 0o755, Data: string(text)}}}
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/md5"
+	"debug/elf"
 	"fmt"
 	"io"
 	"maps"
@@ -17,9 +18,6 @@ import (
 	"forge/engine/step"
 	"forge/engine/tree"
 )
-
-// maxMember is what the ten digits of an ar header can say.
-const maxMember = 9_999_999_999
 
 type deb struct {
 	Src         *step.Step
@@ -58,13 +56,25 @@ func (a deb) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	return tree.Of(tree.NewFile(a.Out, blob, false))
 }
 
+// ArMagic begins a Debian package.
+const ArMagic = "!<arch>\n"
+
+// ArHeader returns what stands before a member of a Debian package. Its length is always the same.
+func ArHeader(name string, mtime, size int64) (string, error) {
+	if size > 9_999_999_999 { // the field has ten digits
+		return "", fmt.Errorf("%s has %d bytes, more than a Debian package can hold", name, size)
+	}
+	return fmt.Sprintf("%-16s%-12d0     0     100644  %-10d`\n", name, mtime, size), nil
+}
+
 func (a deb) writeAr(ctx context.Context, x *step.Exec, w io.Writer, members []tree.Entry) error {
-	before := "!<arch>\n"
+	before := ArMagic
 	for _, m := range members {
-		if m.Content.Size > maxMember {
-			return fmt.Errorf("%s has %d bytes, more than a Debian package can hold", m.Path, m.Content.Size)
+		header, err := ArHeader(m.Path, a.Epoch, m.Content.Size)
+		if err == nil {
+			_, err = io.WriteString(w, before+header)
 		}
-		if _, err := fmt.Fprintf(w, "%s%-16s%-12d0     0     100644  %-10d`\n", before, m.Path, a.Epoch, m.Content.Size); err != nil {
+		if err != nil {
 			return err
 		}
 		if err := copyContent(ctx, w, x.Store, m, make([]byte, copyBuffer)); err != nil {
@@ -121,12 +131,7 @@ func (a deb) controlTree(ctx context.Context, x *step.Exec, data *tree.Tree) (*t
 		if err != nil {
 			return nil, err
 		}
-		// The kernel would look for an interpreter called "/bin/sh\r".
-		text = bytes.TrimPrefix(text, []byte("\ufeff"))
-		if line, _, _ := bytes.Cut(text, []byte("\n")); bytes.HasSuffix(line, []byte("\r")) {
-			text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-		}
-		files[name] = text
+		files[name] = CleanScript(text)
 	}
 	var entries []tree.Entry
 	for name, text := range files {
@@ -137,6 +142,16 @@ func (a deb) controlTree(ctx context.Context, x *step.Exec, data *tree.Tree) (*t
 		entries = append(entries, tree.NewFile(name, blob, controlFiles()[name]))
 	}
 	return tree.Of(entries...)
+}
+
+// CleanScript undoes what Windows does to a script, whose interpreter would else be "/bin/sh\r". It is not text.Decode,
+// because a script may be in any encoding, or carry an archive. A compiled program stays as it is.
+func CleanScript(program []byte) []byte {
+	program = bytes.TrimPrefix(program, []byte("\ufeff"))
+	if first, _, _ := bytes.Cut(program, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) && !bytes.HasPrefix(first, []byte(elf.ELFMAG)) {
+		return bytes.ReplaceAll(program, []byte("\r\n"), []byte("\n"))
+	}
+	return program
 }
 
 // describe returns the control files that follow from the package's contents.

@@ -62,7 +62,7 @@ func tarRule(c *rule.Context, a tarAttrs) (rule.Result, error) {
 		out, compression = out+".tar", None
 	}
 	src, err := a.collect(c)
-	action := Tar{Src: src, Out: out, Compression: compression, Epoch: c.Settings.Epoch}
+	action := tarFile{Src: src, Out: out, Compression: compression, Epoch: c.Settings.Epoch}
 	return rule.Result{Tree: c.Step("pack", action), Outs: []string{out}}, err
 }
 
@@ -76,16 +76,15 @@ func compressionOf(name string) (Compression, bool) {
 	return "", false
 }
 
-// Tar makes a tree of one tar file.
-type Tar struct {
+// tarFile makes a tree of one tar file.
+type tarFile struct {
 	Src         *step.Step
 	Out         string
 	Compression Compression
 	Epoch       int64
 }
 
-// Run implements step.Action.
-func (a Tar) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+func (a tarFile) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	blob, err := a.Compression.Store(x, func(w io.Writer) error {
 		return WriteTar(ctx, w, x.Store, x.Tree(a.Src), time.Unix(a.Epoch, 0))
 	})

@@ -15,12 +15,6 @@ import (
 	"forge/rules/image/dpkg"
 )
 
-const (
-	statusFile = "var/lib/dpkg/status"
-	// maxText is twenty times the status file of a full desktop.
-	maxText = 64 << 20
-)
-
 // debPackage is an installed package. Those that a lock did not bring have no
 // Distro, Release, URL or SHA256.
 type debPackage struct {
@@ -41,24 +35,11 @@ func (s system) release() string {
 	return s.id + "-" + s.version
 }
 
-// readText returns the file that name leads to, or "" if there is none.
-func readText(ctx context.Context, files *store.Store, root *tree.Tree, name string) (string, error) {
-	e, err := root.Resolve(name)
-	if err != nil || e.Kind != tree.File {
-		return "", nil
-	}
-	if e.Content.Size > maxText {
-		return "", fmt.Errorf("read %s: it has more than %d bytes", name, maxText)
-	}
-	data, err := files.ReadAll(ctx, e.Content)
-	return strings.TrimPrefix(string(data), "\ufeff"), err
-}
-
 // readSystem reads os-release. /usr/lib comes first, because that is the
 // distribution's own, where an image's branding usually replaces the one in /etc.
 func readSystem(ctx context.Context, files *store.Store, root *tree.Tree) (system, error) {
 	for _, name := range []string{"usr/lib/os-release", "etc/os-release"} {
-		text, err := readText(ctx, files, root, name)
+		text, err := dpkg.ReadText(ctx, files, root, name)
 		if err != nil {
 			return system{}, err
 		}
@@ -78,32 +59,14 @@ func readSystem(ctx context.Context, files *store.Store, root *tree.Tree) (syste
 // one: a base may have brought packages that no lock has, and a script may have
 // removed some.
 func installed(ctx context.Context, files *store.Store, root *tree.Tree, locked []debPackage) ([]debPackage, error) {
-	text, err := readText(ctx, files, root, statusFile)
-	if err != nil || text == "" {
+	stanzas, err := dpkg.Status(ctx, files, root)
+	if err != nil || len(stanzas) == 0 {
 		return locked, err
 	}
-	type stanza struct {
-		index.Package
-		status string
-	}
-	var all []*stanza
-	s := index.NewScanner(text)
-	for s.Scan() {
-		if s.First {
-			all = append(all, &stanza{})
-		}
-		if p := all[len(all)-1]; s.Is("Status") {
-			p.status = s.Value
-		} else {
-			p.Set(s)
-		}
-	}
-	if err := s.Err(); err != nil {
-		return nil, fmt.Errorf("read %s: %w", statusFile, err)
-	}
 	var list []debPackage
-	for _, p := range all {
-		gone := strings.HasSuffix(p.status, "not-installed") || strings.HasSuffix(p.status, "config-files")
+	for _, fields := range stanzas {
+		p := index.Package{Name: fields.Get("Package"), Version: fields.Get("Version"), Arch: fields.Get("Architecture"), Source: fields.Get("Source")}
+		gone := strings.HasSuffix(fields.Get("Status"), "not-installed") || strings.HasSuffix(fields.Get("Status"), "config-files")
 		if gone || p.Name == "" || strings.HasPrefix(p.Name, dpkg.StubPrefix) {
 			continue
 		}

@@ -60,7 +60,7 @@ func Parse(text, arch string, origin *Origin) ([]*Package, error) {
 			p = &Package{Origin: origin}
 			all = append(all, p)
 		}
-		p.Set(s)
+		p.set(s)
 	}
 	if err := s.Err(); err != nil {
 		return nil, err
@@ -73,8 +73,8 @@ func Parse(text, arch string, origin *Origin) ([]*Package, error) {
 	return slices.DeleteFunc(all, func(p *Package) bool { return p.Arch != arch && p.Arch != "all" }), nil
 }
 
-// Set takes the current field of s, if it is one that a Package keeps.
-func (p *Package) Set(s *Scanner) {
+// set takes the current field of s, if it is one that a Package keeps.
+func (p *Package) set(s *Scanner) {
 	switch {
 	case s.Is("Package"):
 		p.Name = s.Value

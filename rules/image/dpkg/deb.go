@@ -10,12 +10,14 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"forge/engine/digest"
 	"forge/engine/step"
 	"forge/engine/tree"
 	"forge/rules/archive"
+	"forge/rules/pack"
 )
 
 // Decompress rewrites the packages of a tree with their members uncompressed. dpkg would decompress one package at a
@@ -69,45 +71,41 @@ func putDeb(x *step.Exec, control, data io.Reader) (digest.Blob, error) {
 	if err != nil {
 		return digest.Blob{}, err
 	}
-	w := arWriter{file: f, limit: min(x.Limits.UnpackedBytes, maxMember)}
-	_, w.err = f.WriteString("!<arch>\n")
-	w.add("debian-binary", bytes.NewReader([]byte("2.0\n")))
-	w.add("control.tar", control)
-	w.add("data.tar", data)
-	if err := errors.Join(w.err, f.Close()); err != nil {
+	_, err = f.WriteString(pack.ArMagic)
+	names := []string{"debian-binary", "control.tar", "data.tar"}
+	for i, member := range []io.Reader{strings.NewReader("2.0\n"), control, data} {
+		if err == nil {
+			err = appendMember(f, names[i], member, x.Limits.UnpackedBytes)
+		}
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
 		return digest.Blob{}, errors.Join(err, os.Remove(f.Name()))
 	}
 	return x.Store.Adopt(f.Name())
 }
 
-// maxMember is what the ten digits of an ar header can say.
-const maxMember = 9_999_999_999
-
-// arWriter writes members whose sizes are known only once they have been read.
-type arWriter struct {
-	file  *os.File
-	limit int64
-	err   error
-}
-
-func (w *arWriter) add(name string, r io.Reader) {
+// appendMember writes the header last, since the size is known only once r has been read.
+func appendMember(f *os.File, name string, r io.Reader, limit int64) error {
 	const headerSize = 60
-	var start, size int64
-	if w.err == nil {
-		start, w.err = w.file.Seek(headerSize, io.SeekEnd)
+	start, err := f.Seek(headerSize, io.SeekEnd)
+	if err != nil {
+		return err
 	}
-	if w.err == nil {
-		size, w.err = io.CopyBuffer(struct{ io.Writer }{w.file}, io.LimitReader(r, w.limit+1), make([]byte, 256<<10))
+	size, err := io.CopyBuffer(struct{ io.Writer }{f}, io.LimitReader(r, limit+1), make([]byte, 256<<10))
+	if err != nil {
+		return err
 	}
-	if w.err == nil && size > w.limit {
-		w.err = fmt.Errorf("%s holds more than %d bytes, the limit of --max-unpacked-size or of the package format", name, w.limit)
+	if size > limit {
+		return fmt.Errorf("%s holds more than %d bytes; raise --max-unpacked-size to read it", name, limit)
 	}
-	if w.err == nil && size%2 == 1 {
-		_, w.err = w.file.WriteString("\n")
+	header, err := pack.ArHeader(name, 0, size)
+	if err == nil {
+		_, err = f.WriteAt([]byte(header), start-headerSize)
 	}
-	if w.err == nil {
-		_, w.err = w.file.WriteAt(fmt.Appendf(nil, "%-16s%-12d%-6d%-6d%-8o%-10d`\n", name, 0, 0, 0, 0o100644, size), start-headerSize)
+	if err == nil && size%2 == 1 {
+		_, err = f.WriteString("\n")
 	}
+	return err
 }
 
 // StubPrefix begins the name of each package that Stub makes.

@@ -92,20 +92,9 @@ func readPackages(ctx context.Context, x *step.Exec, debs []*step.Step) ([]*pkg,
 
 // installedIn returns the packages that root's dpkg has configured, less those that coming will replace.
 func installedIn(ctx context.Context, x *step.Exec, root *tree.Tree, coming []*pkg) ([]*pkg, error) {
-	text, err := readText(ctx, x, root, "var/lib/dpkg/status")
+	stanzas, err := Status(ctx, x.Store, root)
 	if err != nil {
-		return nil, err
-	}
-	var stanzas []archive.Fields
-	s := index.NewScanner(text)
-	for s.Scan() {
-		if s.First {
-			stanzas = append(stanzas, archive.Fields{})
-		}
-		stanzas[len(stanzas)-1][strings.ToLower(s.Name)] = s.Value
-	}
-	if err := s.Err(); err != nil {
-		return nil, fmt.Errorf("read /var/lib/dpkg/status of the base: %w", err)
+		return nil, fmt.Errorf("base: %w", err)
 	}
 	var installed []*pkg
 	for _, fields := range stanzas {
@@ -114,7 +103,7 @@ func installedIn(ctx context.Context, x *step.Exec, root *tree.Tree, coming []*p
 		}
 		p, err := parsePackage(fields)
 		if err != nil {
-			return nil, fmt.Errorf("read /var/lib/dpkg/status of the base: %w", err)
+			return nil, fmt.Errorf("base: read /%s: %w", statusFile, err)
 		}
 		installed = append(installed, p)
 	}
@@ -126,14 +115,4 @@ func named(pkgs []*pkg, name string) *pkg {
 		return pkgs[i]
 	}
 	return nil
-}
-
-// readText returns a file of root, or nothing if there is none.
-func readText(ctx context.Context, x *step.Exec, root *tree.Tree, p string) (string, error) {
-	e, err := root.Resolve(p)
-	if err != nil || e.Kind != tree.File {
-		return "", nil
-	}
-	data, err := x.Store.ReadAll(ctx, e.Content)
-	return string(data), err
 }

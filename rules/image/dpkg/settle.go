@@ -35,7 +35,7 @@ func (a Settle) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	diversions, err := readText(ctx, x, x.Tree(a.Root), "var/lib/dpkg/diversions")
+	diversions, err := ReadText(ctx, x.Store, x.Tree(a.Root), "var/lib/dpkg/diversions")
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (a Settle) claims(ctx context.Context, x *step.Exec, root *tree.Builder) (m
 	claims := map[string][]claim{}
 	for _, p := range installed {
 		for _, stem := range []string{p.name, p.name + ":" + p.arch} {
-			list, err := readText(ctx, x, base, "var/lib/dpkg/info/"+stem+".list")
+			list, err := ReadText(ctx, x.Store, base, "var/lib/dpkg/info/"+stem+".list")
 			if err != nil {
 				return nil, err
 			}

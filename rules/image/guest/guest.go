@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"forge/engine/command"
 	"forge/engine/sandbox"
 	"forge/engine/stamp"
 	"forge/engine/step"
@@ -127,8 +128,7 @@ type Command struct {
 // Run runs a command.
 func (g *Guest) Run(ctx context.Context, c Command) error {
 	env := map[string]string{
-		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-		"HOME": "/root", "LC_ALL": "C.UTF-8", "TZ": "UTC", "DEBIAN_FRONTEND": "noninteractive",
+		"PATH": command.RootPath, "HOME": "/root", "LC_ALL": "C.UTF-8", "TZ": "UTC", "DEBIAN_FRONTEND": "noninteractive",
 		"SOURCE_DATE_EPOCH": strconv.FormatInt(g.epoch.Unix(), 10),
 		// Kernel modules would record who compiled them, and when.
 		"KBUILD_BUILD_TIMESTAMP": g.epoch.UTC().Format(time.UnixDate), "KBUILD_BUILD_USER": "root",
