@@ -65,12 +65,10 @@ func parseReference(text string, options ...name.Option) (name.Reference, error)
 	return ref, nil
 }
 
+// hideLogin drops all before the last @ that starts no digest. A password may hold any character.
 func hideLogin(text string) string {
-	host, rest, found := strings.Cut(text, "/")
-	if !found || strings.HasPrefix(rest, "/") {
-		return fetch.Redact(text)
-	}
-	return fetch.Redact(host) + "/" + rest
+	image, _, _ := strings.Cut(text, "@sha256:")
+	return text[strings.LastIndexByte(image, '@')+1:]
 }
 
 // access says how to reach a registry: with the logins that docker login or podman login saved.

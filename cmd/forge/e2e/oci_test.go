@@ -210,8 +210,10 @@ filegroup(name = "other")`})
 	w.fails(2, []string{"names no registry"}, "push", ":image", "app:1")
 	w.fails(2, []string{"not an oci_image"}, "push", ":other", to)
 	w.fails(2, []string{"--offline"}, "push", "--offline", ":image", to)
-	if o := w.fails(2, nil, "push", ":image", "me:secret@"+to); strings.Contains(o.stderr, "secret") {
-		t.Error(o.stderr)
+	for _, login := range []string{"me:secret@", "me:a/secret@", "me:1/secret@", "https://me:a/secret@"} {
+		if o := w.fails(2, []string{to}, "push", ":image", login+to); strings.Contains(o.stderr, "secret") {
+			t.Error(o.stderr)
+		}
 	}
 	w.fails(0, []string{"would push"}, "push", "-n", ":image", to)
 	w.fails(1, []string{"push //:image", "401"}, "push", ":image", to)
