@@ -43,8 +43,11 @@ var (
 	initramfsHooks = []string{"{etc,usr/share}/initramfs-tools/hooks", "usr/lib/dracut/modules.d"}
 	initramfsFiles = []string{
 		"boot/vmlinuz-*", "{,usr/}lib/{modules,firmware}", "{etc,lib,usr/lib}/modprobe.d", "{etc,usr/share}/initramfs-tools",
-		"etc/dracut.conf*", "{etc,lib,usr/lib}/live/boot*", "{,usr/}bin/live-boot", "etc/udev/udev.conf",
-		"{etc,lib,usr/lib}/systemd/network/*.link", "etc/crypttab",
+		"{etc,usr/lib/dracut}/dracut.conf*", "{etc,lib,usr/lib}/live/boot*", "{,usr/}bin/live-boot",
+		"{etc,lib,usr/lib}/systemd/network/*.link",
+		// What the hooks of Debian's packages copy.
+		"etc/{crypttab,cryptsetup-initramfs,dropbear/initramfs,fstab,iscsi,lvm,mdadm,multipath*,plymouth,udev,zfs}",
+		"etc/{console-setup,default/console-setup,default/keyboard}",
 	}
 )
 
@@ -66,7 +69,10 @@ func (a refreshInput) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error)
 	case a.Program == moduleIndex || !dpkg.MakesInitramfs(root) || len(kernels(root)) == 0:
 		return tree.Empty(), nil
 	case len(matching(initramfsHooks).Entries()) == 0 && dpkg.MakesInitramfs(settled): // a hook may copy anything
-		changes = matching(initramfsFiles)
+		// So may a script that has made the initramfs itself, and making it again must not lose that.
+		if few := matching(initramfsFiles); len(few.Entries()) == 0 || len(matching([]string{"boot/initrd.img-*"}).Entries()) == 0 {
+			changes = few
+		}
 	}
 	if len(changes.Entries()) == 0 {
 		return tree.Empty(), nil
