@@ -11,23 +11,22 @@ import (
 	"forge/rules/archive"
 	"forge/rules/image/guest"
 	"forge/rules/image/layers"
+	"forge/rules/oci"
 )
 
 // openBase returns the tree inside Src if that is one archive, and else Src itself.
 type openBase struct{ Src *step.Step }
 
-func (a openBase) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
-	src := x.Tree(a.Src)
-	if len(src.Entries()) != 1 || src.Entries()[0].Kind != tree.File {
-		return src, nil
+func (a openBase) Run(ctx context.Context, x *step.Exec) (root *tree.Tree, err error) {
+	if root = x.Tree(a.Src); len(root.Entries()) == 1 && root.Entries()[0].Kind == tree.File {
+		if root, err = archive.Unpack(a).Run(ctx, x); err != nil {
+			return nil, err
+		}
 	}
-	e := src.Entries()[0]
-	f, err := x.Store.Open(ctx, e.Content)
-	if err != nil {
-		return nil, err
+	if oci.HoldsImage(root) {
+		return nil, fmt.Errorf("base: %s is a container image, not a root; give it to oci_image as base", a.Src.Owner)
 	}
-	defer f.Close()
-	return archive.ToTree(ctx, x.Store, archive.File{Name: e.Path, Data: f, Size: e.Content.Size}, archive.OptionsOf(x))
+	return root, nil
 }
 
 // remove leaves out what matches the patterns.
@@ -37,7 +36,7 @@ type remove struct {
 }
 
 func (a remove) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
-	return x.Tree(a.Root).Select(func(e tree.Entry) bool { return !guest.Matches(a.Patterns, e.Path) }), nil
+	return guest.Without(x.Tree(a.Root), a.Patterns), nil
 }
 
 // overlay copies Src into the folder At of a root, through the root's links.

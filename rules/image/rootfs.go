@@ -129,7 +129,7 @@ func (a rootfsAttrs) check() error {
 
 // install adds two layers: the files as the packages ship them, and what installing them changed.
 func (s *stack) install(a rootfsAttrs) error {
-	debs, err := s.decompress(a.Packages)
+	debs, inBase, err := s.decompress(a.Packages)
 	if err != nil {
 		return err
 	}
@@ -138,8 +138,8 @@ func (s *stack) install(a rootfsAttrs) error {
 	s.Shipped = s.Step("spread packages", dpkg.Shipped{Base: base, Contents: contents, Remove: a.Remove})
 	s.push("packages", s.Shipped)
 	root := s.Step("install", dpkg.Install{
-		Base: base, Debs: debs, Last: slices.Sorted(maps.Values(a.Override)), Debconf: a.Debconf, Remove: a.Remove,
-		Epoch: s.Settings.Epoch,
+		Base: base, Debs: debs, InBase: inBase, Last: slices.Sorted(maps.Values(a.Override)),
+		Debconf: a.Debconf, Remove: a.Remove, Epoch: s.Settings.Epoch,
 	})
 	root = s.Step("check shared files", dpkg.Settle{
 		Base: base, Root: root, Debs: debs, Contents: contents, Override: a.Override, Remove: a.Remove,
@@ -148,8 +148,9 @@ func (s *stack) install(a rootfsAttrs) error {
 	return nil
 }
 
-// decompress declares a step for each locked package, so that each starts when its download ends.
-func (s *stack) decompress(targets []*rule.Target) (debs []*step.Step, err error) {
+// decompress declares a step for each locked package, so that each starts when its download ends. inBase names those
+// that the base has installed already, but for the essential ones, which a user may remove without having asked for them.
+func (s *stack) decompress(targets []*rule.Target) (debs []*step.Step, inBase []string, err error) {
 	for _, t := range targets {
 		set, ok := rule.Find[apt.Packages](t)
 		if !ok {
@@ -157,14 +158,15 @@ func (s *stack) decompress(targets []*rule.Target) (debs []*step.Step, err error
 			continue
 		}
 		if s.Arch = cmp.Or(s.Arch, set.Arch); s.Arch != set.Arch {
-			return nil, fmt.Errorf("packages: %s is for %s, and the root for %s", t.Label, set.Arch, s.Arch)
+			return nil, nil, fmt.Errorf("packages: %s is for %s, and the root for %s", t.Label, set.Arch, s.Arch)
 		}
 		for _, p := range set.List {
 			// A set that is complete in itself names much that the base has already.
-			if slices.ContainsFunc(s.Packages, func(old apt.Package) bool { return old.SHA256 == p.SHA256 }) {
-				continue
+			if !slices.ContainsFunc(s.Packages, func(old apt.Package) bool { return old.SHA256 == p.SHA256 }) {
+				debs = append(debs, s.Step("decompress "+p.Name, dpkg.Decompress{Debs: p.Download}))
+			} else if !p.Essential {
+				inBase = append(inBase, p.Name)
 			}
-			debs = append(debs, s.Step("decompress "+p.Name, dpkg.Decompress{Debs: p.Download}))
 		}
 		for _, p := range set.Provided {
 			debs = append(debs, s.Step("stand in for "+p.Name, dpkg.Stub{Name: p.Name, Version: p.Version}))
@@ -175,5 +177,5 @@ func (s *stack) decompress(targets []*rule.Target) (debs []*step.Step, err error
 		s.Packages = append(kept, set.List...)
 	}
 	slices.SortFunc(s.Packages, func(a, b apt.Package) int { return cmp.Compare(a.Name, b.Name) })
-	return debs, nil
+	return debs, inBase, nil
 }

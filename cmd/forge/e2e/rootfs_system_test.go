@@ -120,7 +120,8 @@ rootfs(name = "base", packages = ":packages")`)
 func testMergedUsr(c rootfsCase) {
 	c.declare(`
 package("old", {"lib/x86_64-linux-gnu/x.txt": "x"})
-root(packages = ":old", overlays = {":old_0": "/lib/more"})
+package("older", {"lib/firmware/y.bin": "y"})
+root(packages = [":old", ":older"], overlays = {":old_0": "/lib/more"}, remove = ["/lib/firmware"])
 oci_image(name = "oci", root = ":root", compression = "none")`)
 	files := c.files("root")
 	c.holds(files, "lib", "usr/lib")
@@ -130,6 +131,9 @@ oci_image(name = "oci", root = ":root", compression = "none")`)
 	for _, layer := range c.ociLayers("oci") {
 		if m, ok := layer["lib"]; ok && m.Typeflag != tar.TypeSymlink {
 			c.Error("a layer has a folder lib")
+		}
+		if _, ok := layer["usr/lib/firmware/y.bin"]; ok {
+			c.Error("a layer has what was to be removed")
 		}
 	}
 }
@@ -211,7 +215,9 @@ package("broken", {"usr/bin/broken": ""}, postinst = "echo the reason; false")
 package("needy", {"usr/bin/needy": ""}, depends = ["absent"])
 root(packages = [":app", ":blas"], debconf = ["app app/answer string forty two"], scripts = ["windows.sh"], env = {"GREETING": "a $b"})
 root("failing", packages = ":broken")
-root("incomplete", packages = ":needy")`)
+root("incomplete", packages = ":needy")
+root("purged", cmd = "dpkg --purge --force-depends libstdc++6")
+root("asked_again", base = ":purged", packages = "//base:packages")`)
 	files := c.files("root")
 	c.holds(files, "usr/lib/libblas.so.3", "/etc/alternatives/libblas.so.3")
 	c.holds(files, "etc/alternatives/libblas.so.3", "/usr/lib/blas/libblas.so.3")
@@ -223,6 +229,7 @@ root("incomplete", packages = ":needy")`)
 	}
 	c.refused("failing", "the reason", "broken")
 	c.refused("incomplete", "needy depends on absent")
+	c.refused("asked_again", "the base has had libstdc++6 removed")
 }
 
 func testLinkerCache(c rootfsCase) {

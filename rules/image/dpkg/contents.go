@@ -70,7 +70,7 @@ func (a Shipped) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	return root.Select(func(e tree.Entry) bool { return !guest.Matches(a.Remove, e.Path) }), nil
+	return guest.Without(root, a.Remove), nil
 }
 
 // manuals are of no use to a program that forge runs.

@@ -19,6 +19,7 @@ import (
 type Install struct {
 	Base    *step.Step
 	Debs    []*step.Step
+	InBase  []string // further packages that are wanted, and that an earlier install brought
 	Last    []string // packages to unpack after the others, so that dpkg counts shared files as theirs
 	Debconf []string
 	Remove  []string
@@ -38,6 +39,12 @@ func (a Install) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	done, err := installedIn(ctx, x, root, nil)
 	if err != nil {
 		return nil, err
+	}
+	for _, name := range a.InBase {
+		// With no database, the base was stripped of it and cannot tell.
+		if len(done) > 0 && named(done, name) == nil && named(todo, name) == nil {
+			return nil, fmt.Errorf("the base has had %s removed, and packages wants it; keep it in the base, or list it in provided", name)
+		}
 	}
 	for _, name := range a.Last {
 		if p := named(todo, name); p != nil {

@@ -57,8 +57,9 @@ func (a Settle) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 		}
 		delete(claims, p)
 	}
+	removed := guest.ThroughLinks(a.Remove, root.Lookup)
 	for _, p := range slices.Sorted(maps.Keys(claims)) {
-		if err := agree(p, claims[p]); err != nil && !guest.Matches(a.Remove, p) {
+		if err := agree(p, claims[p]); err != nil && !guest.Matches(removed, p) {
 			return nil, err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 
@@ -24,6 +25,12 @@ func (g *Guest) Result(ctx context.Context, remove []string) (*tree.Tree, error)
 	if err != nil {
 		return nil, err
 	}
+	remove = ThroughLinks(remove, func(p string) (tree.Entry, bool) {
+		if i := slices.IndexFunc(inodes, func(inode sandbox.Inode) bool { return inode.Path == p }); i >= 0 {
+			return g.entryOf(inodes[i])
+		}
+		return tree.Entry{}, false
+	})
 	b := tree.NewBuilder()
 	withheld := map[*identity]bool{}
 	for _, inode := range inodes {
@@ -142,4 +149,9 @@ func readFile(name string, read func(io.Reader) (digest.Blob, error)) (digest.Bl
 	}
 	defer f.Close()
 	return read(f)
+}
+
+func hasFolder(b *tree.Builder, p string) bool {
+	parent, ok := b.Lookup(path.Dir(p))
+	return ok && parent.Kind == tree.Dir
 }

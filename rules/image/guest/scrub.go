@@ -7,11 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"slices"
-	"strings"
-
-	"github.com/bmatcuk/doublestar/v4"
 
 	"forge/engine/store"
 	"forge/engine/tree"
@@ -139,25 +135,4 @@ func (g *Guest) vouchFor(e tree.Entry, data []byte) error {
 	}
 	return fmt.Errorf("/%s is a private key that was generated during the build, so every copy of the image would share it; "+
 		"leave it out with remove = [%[1]q] and make it at boot, or supply your own in an overlay", e.Path)
-}
-
-// Matches reports whether one of the patterns matches p or a folder above it.
-func Matches(patterns []string, p string) bool {
-	for _, pattern := range patterns {
-		literal := pattern[:strings.IndexAny(pattern+"*", `*?[{\`)]
-		if !strings.HasPrefix(p+"/", literal) {
-			continue
-		}
-		for at := p; at != "."; at = path.Dir(at) {
-			if at == pattern || doublestar.MatchUnvalidated(pattern, at) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func hasFolder(b *tree.Builder, p string) bool {
-	parent, ok := b.Lookup(path.Dir(p))
-	return ok && parent.Kind == tree.Dir
 }

@@ -1,0 +1,51 @@
+package guest
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"forge/engine/tree"
+)
+
+// Matches reports whether one of the patterns matches p or a folder above it.
+func Matches(patterns []string, p string) bool {
+	for _, pattern := range patterns {
+		literal := pattern[:strings.IndexAny(pattern+"*", `*?[{\`)]
+		if !strings.HasPrefix(p+"/", literal) {
+			continue
+		}
+		for at := p; at != "."; at = path.Dir(at) {
+			if at == pattern || doublestar.MatchUnvalidated(pattern, at) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// ThroughLinks adds to patterns what each says once its leading folders follow the links of a root, so that
+// lib/firmware matches usr/lib/firmware.
+func ThroughLinks(patterns []string, lookup func(string) (tree.Entry, bool)) []string {
+	literal := strings.NewReplacer(`*`, `\*`, `?`, `\?`, `[`, `\[`, `{`, `\{`, `\`, `\\`)
+	all := slices.Clone(patterns)
+	for _, pattern := range patterns {
+		dir, rest := doublestar.SplitPattern(pattern)
+		real, err := tree.Follow(dir, func(p string) (string, bool) {
+			e, _ := lookup(p)
+			return e.Target, e.Kind == tree.Symlink
+		})
+		if err == nil && real != dir {
+			all = append(all, path.Join(literal.Replace(real), rest))
+		}
+	}
+	return all
+}
+
+// Without returns root less what the patterns match, through its links.
+func Without(root *tree.Tree, patterns []string) *tree.Tree {
+	patterns = ThroughLinks(patterns, root.Lookup)
+	return root.Select(func(e tree.Entry) bool { return !Matches(patterns, e.Path) })
+}
