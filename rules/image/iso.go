@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"forge/engine/command"
 	"forge/engine/digest"
@@ -20,6 +21,7 @@ import (
 	"forge/engine/step"
 	"forge/engine/suggest"
 	"forge/engine/tree"
+	"forge/rules/archive"
 	"forge/rules/image/dpkg"
 	"forge/rules/image/layers"
 )
@@ -157,7 +159,8 @@ func (a masterISO) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 		return nil, err
 	}
 	job := command.Job{Root: x.Tree(a.Tools), Epoch: a.Epoch, Argv: []string{
-		"xorriso", "-no_rc", "-report_about", "SORRY", "-return_with", "SORRY", "32", "-charset", "UTF-8", "-as", "mkisofs",
+		"xorriso", "-no_rc", "-report_about", "SORRY", "-return_with", "SORRY", "32",
+		"-local_charset", "UTF-8", "-charset", "UTF-8", "-as", "mkisofs",
 		"-iso-level", "3", // files of over 4 GiB
 		"-r", "-J", "-joliet-long", "-V", a.VolumeID, "--set_all_file_dates", "@" + strconv.FormatInt(a.Epoch, 10),
 		"-b", biosImage, "-c", "boot/boot.catalog", "-no-emul-boot", "-boot-load-size", "4", "-boot-info-table", "--grub2-boot-info",
@@ -202,30 +205,46 @@ func (a masterISO) layOut(ctx context.Context, x *step.Exec, dir string) (files 
 			}
 		}
 	}
+	var large []tree.Entry
 	for _, e := range medium.Tree().Entries() {
 		f := sandbox.File{Path: path.Join(dir, e.Path), Mode: 0o444}
 		switch {
+		case !utf8.ValidString(e.Path):
+			return nil, nil, fmt.Errorf("files: the name %q is not UTF-8", e.Path)
 		case e.Kind == tree.Dir:
 			f.Mode = fs.ModeDir | 0o755
 		case e.Kind == tree.Symlink:
 			f.Mode, f.Data = fs.ModeSymlink, e.Target
 		case e.Kind != tree.File:
 			return nil, nil, fmt.Errorf("files: %s is a %s, which does not belong on a medium", e.Path, e.Kind)
-		case e.Mode&0o111 != 0 || e.Content.Size < 64<<10: // no file of the store is executable
+		case e.Content.Size < 64<<10:
 			data, err := x.Store.ReadAll(ctx, e.Content)
 			if err != nil {
 				return nil, nil, err
 			}
 			f.Mode, f.Data = fs.FileMode(e.Mode&0o111|0o444), string(data)
 		default:
-			source, err := x.Store.Path(ctx, e.Content)
-			if err != nil {
-				return nil, nil, err
-			}
-			mounts = append(mounts, sandbox.Mount{Source: source, Target: f.Path})
+			large, mounts = append(large, e), append(mounts, sandbox.Mount{Target: f.Path})
 			continue
 		}
 		files = append(files, f)
 	}
-	return files, mounts, nil
+	// The store hashes each file before it hands it out, which is worth every core.
+	return files, mounts, archive.Each(ctx, x, large, func(ctx context.Context, i int, _ archive.File) (err error) {
+		mounts[i].Source, err = a.onDisk(ctx, x, large[i])
+		return err
+	})
+}
+
+// onDisk returns a read-only file with the content of e, and executable if e is.
+func (a masterISO) onDisk(ctx context.Context, x *step.Exec, e tree.Entry) (string, error) {
+	if e.Mode&0o111 == 0 {
+		return x.Store.Path(ctx, e.Content)
+	}
+	program, err := tree.Of(tree.NewFile("program", e.Content, true))
+	if err != nil {
+		return "", err
+	}
+	dir, err := x.Store.Unpacked(ctx, program, time.Unix(a.Epoch, 0))
+	return dir + "/program", err
 }

@@ -111,7 +111,7 @@ rootfs(name = "base", packages = ":packages")`)
 	for name, test := range map[string]func(rootfsCase){
 		"merged_usr": testMergedUsr, "metadata": testMetadata, "shared_paths": testSharedPaths, "scripts": testScripts,
 		"linker_cache": testLinkerCache, "secrets": testGeneratedKeys, "timestamp": testPlantedTimestamp, "large": testLargeSquashfs,
-		"tar_base": testTarBase,
+		"tar_base": testTarBase, "medium": testFilesOnTheMedium,
 	} {
 		t.Run(name, func(t *testing.T) { test(rootfsCase{a, t, name}) })
 	}
@@ -284,11 +284,27 @@ func testPlantedTimestamp(c rootfsCase) {
 	c.forge(c.T, 1, []string{"//timestamp:root", "run scripts", "etc/built-at"}, "verify", "//timestamp:root_tar")
 }
 
+// fakeKernel declares :kernel, which is enough of a root for live_iso.
+const fakeKernel = `
+genrule(name = "kernel", outs = ["boot/vmlinuz-1", "boot/initrd.img-1", "bin/live-boot"], cmd = "for f in $(OUTS); do echo x >$$f; done")`
+
+func testFilesOnTheMedium(c rootfsCase) {
+	const name = "Café 安装.run"
+	c.declare(fakeKernel + `
+write_file(name = "installer", out = "` + name + `", content = "#!/bin/sh\necho installed\n" + "#" * 100000, executable = True)
+live_iso(name = "iso", root = ":kernel", tools = "//livecd:tools", files = {":installer": "extra"})`)
+	c.make(c.T, "//medium:iso")
+	script := `LC_ALL=C.UTF-8 xorriso -osirrox on -indev "$1" -extract /extra "$2"; chmod u+w "$2"; "$2/$3"`
+	out, err := exec.Command("sh", "-ec", script, "sh", c.out("iso/iso.iso"), filepath.Join(c.TempDir(), "extra"), name).CombinedOutput()
+	if err != nil || !bytes.HasSuffix(out, []byte("installed\n")) {
+		c.Errorf("%v\n%s", err, out)
+	}
+}
+
 func testLargeSquashfs(c rootfsCase) {
 	const maker = "yes 0123456789 | head -c 4300000000"
-	c.declare(`
+	c.declare(fakeKernel + `
 genrule(name = "big", outs = ["big"], cmd = "(` + maker + ` || true) >$@")
-genrule(name = "kernel", outs = ["boot/vmlinuz-1", "boot/initrd.img-1", "bin/live-boot"], cmd = "for f in $(OUTS); do echo x >$$f; done")
 merge(name = "root", srcs = [":big", ":kernel"])
 live_iso(name = "iso", root = ":root", tools = "//livecd:tools", compression = "none")`)
 	c.make(c.T, "//large:iso")
