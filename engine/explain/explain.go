@@ -65,7 +65,7 @@ func reasons(ctx context.Context, cache *store.Store, before store.Key, o *build
 		return []string{"it changed, but the cache does not hold the earlier build to compare with"}
 	}
 	text := o.KeyText
-	if o.State == build.Cached {
+	if text == "" {
 		record, _ := cache.Record(o.Key)
 		text = record.KeyText
 	}
