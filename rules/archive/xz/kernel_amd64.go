@@ -42,7 +42,7 @@ type lane struct {
 	length    int // of the match that ends at pos, and is not yet copied
 	symbol    int // the last literal, or the node reached in this one
 	// Of a literal that is half decoded.
-	tree, matchByte, agree int
+	tree, matchLeaf int
 	// A literal's tree is at ((pos<<8 | previous byte) & treeMask) * treeScale bytes.
 	treeMask, treeScale int
 }

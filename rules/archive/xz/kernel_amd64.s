@@ -104,17 +104,16 @@ GLOBL ones<>(SB), RODATA, $8
 #define FIRST_ROOT MOVL $1, NODE; FIRST_BIT(2(TREE)); ADCL NODE, NODE
 #define CHILD      BIT((TREE)(NODE*2)); ADCL NODE, NODE
 
-// MATCHED decodes a bit of the literal after a match. X holds the byte that would have continued the
-// match, and Y is the size of a tree for as long as the bits agree with it. It uses POS and STATE.
-#define MATCHED \
-	ADDL    X, X; \
-	MOVL    X, STATE; \
-	ANDL    Y, STATE; \
-	LEAQ    (TREE)(Y*1), POS; \
-	ADDQ    STATE, POS; \
-	XORL    STATE, Y; \
-	BIT((POS)(NODE*2)); \
-	CMOVLCC STATE, Y; \
+// MATCHED decodes a bit of the literal after a match, with left more to come. X is the leaf of the byte that would
+// have continued the match, so its upper bits are the nodes on the way there: before for this bit, and after for the
+// next. As long as NODE stays on that way, after picks the probability, from a tree of twice the size. It uses STATE.
+#define MATCHED(left, before, after) \
+	MOVL    X, after; \
+	SHRL    $left, after; \
+	LEAL    0x100(after), STATE; \
+	CMPL    NODE, before; \
+	CMOVLNE NODE, STATE; \
+	BIT((TREE)(STATE*2)); \
 	ADCL    NODE, NODE
 
 // LITERAL_TREE finds the tree for the literal that follows the byte in NODE.
@@ -262,22 +261,25 @@ copied:
 	MOVBLZX (NODE)(X*1), X
 	MOVBLZX -1(NODE), NODE
 	LITERAL_TREE
+	XORL $0x1ff, X
+	MOVL X, Y
+	SHRL $7, Y
 	MOVL $1, NODE
-	MOVL $0x200, Y
-	ADDL X, X
-	MATCHED; MATCHED; MATCHED; MATCHED
-	MOVQ X, LANE(lane_matchByte)
-	MOVQ Y, LANE(lane_agree)
+	FIRST_BIT(0x200(TREE)(Y*2))
+	ADCL NODE, NODE
+	MATCHED(6, Y, POS); MATCHED(5, POS, Y); MATCHED(4, Y, POS)
+	MOVQ X, LANE(lane_matchLeaf)
 	PAUSE_LITERAL(const_stepMatchedRest)
 
 matchedRest:
 	MOVQ LANE(lane_symbol), NODE
 	MOVQ LANE(lane_tree), TREE
-	MOVQ LANE(lane_matchByte), X
-	MOVQ LANE(lane_agree), Y
-	MATCHED; MATCHED
+	MOVQ LANE(lane_matchLeaf), X
+	MOVL X, POS
+	SHRL $4, POS
+	MATCHED(3, POS, Y); MATCHED(2, Y, POS)
 	ENSURE(slow2, back2)
-	MATCHED; MATCHED
+	MATCHED(1, POS, Y); MATCHED(0, Y, POS)
 	MOVQ FIELD(progress_pos), POS
 	JMP  literalDone
 
