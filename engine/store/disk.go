@@ -118,7 +118,14 @@ func (s *Store) copyTo(ctx context.Context, b digest.Blob, to *os.File) error {
 		return err
 	}
 	defer from.Close()
-	// Between files this is copy_file_range, which reflinks where it can. The pieces let Ctrl-C in.
+	if b.Size > chunk {
+		if unix.IoctlFileClone(int(to.Fd()), int(from.Fd())) == nil {
+			return nil
+		}
+		// Only advice. ext4 copies a quarter faster when it need not reserve each block.
+		_ = unix.Fallocate(int(to.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, b.Size)
+	}
+	// Between files this is copy_file_range. The pieces let Ctrl-C in.
 	for left := b.Size; left > 0 && err == nil; left -= 256 << 20 {
 		if _, err = io.CopyN(to, from, min(left, 256<<20)); err == nil {
 			err = context.Cause(ctx)

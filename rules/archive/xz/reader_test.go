@@ -267,7 +267,7 @@ func TestMemoryDoesNotGrowWithTheFile(t *testing.T) {
 	}{
 		"one block of 200 MiB":   {zeros(1, 100), 5 << 20},
 		"three blocks of 80 MiB": {zeros(3, 40), 15 << 20},
-		"20 blocks of 24 MiB":    {zeros(20, 12), 2 * workerMemory},
+		"20 blocks of 24 MiB":    {zeros(20, 12), usualBlock + 2*workerMemory},
 	} {
 		slots := &pool{size: 1}
 		r := open(t.Context(), c.file, slots)

@@ -11,8 +11,9 @@ import (
 const (
 	// maxWorkers is about where one caller can no longer keep up with the output.
 	maxWorkers = 12
-	// workerMemory is the size of the windows that each worker may add.
-	workerMemory = 3 * usualBlock
+	// workerMemory is the size of the windows that each worker may add to the first. A third lane on every core gains
+	// less than its fresh memory costs.
+	workerMemory = 2 * usualBlock
 	// workerBlocks limits the open blocks where they are small.
 	workerBlocks = 2 * maxLanes
 	// callerShare is a guess: hashing and writing a block takes one part in this of decoding it.
@@ -98,7 +99,7 @@ func (s *scheduler) admit() {
 		}
 		if b.err == nil {
 			size := b.windowSize(len(s.records) == 1)
-			if len(s.open) >= s.crew && s.windows.inUse+size > int64(s.crew)*workerMemory {
+			if len(s.open) >= s.crew && s.windows.inUse+size > usualBlock+int64(s.crew)*workerMemory {
 				s.waiting = b
 				return
 			}
