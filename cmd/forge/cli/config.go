@@ -144,6 +144,8 @@ func parseConfig(flags *pflag.FlagSet, name, content string, inWorkspace bool) (
 		})
 		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 			err = fmt.Errorf("%q is not a flag that every command takes%s", unknown.GetSpecifiedName(), flagHint(flags, unknown))
+		} else if errors.Is(err, pflag.ErrHelp) { // passed on, it would make any command print its help and succeed
+			err = errors.New("--help can only be given on the command line")
 		} else if err == nil && (reader.NArg() > 0 || slices.Contains(words, "=")) {
 			err = errors.New("write only flags, each as --name=value, with quotes round a value that has spaces")
 		}

@@ -60,8 +60,9 @@ func TestBadConfigurationNamesItsPlace(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, map[string]string{"BUILD.star": showsOptions})
 	for line, want := range map[string]string{
+		"--help":                      "only be given on the command line",
 		"--remote_cache=x":            "did you mean --remote-cache",
-		"--jobs=many":                 "a number",
+		"--jobs=many":                 "a whole number",
 		"--jobs = 2":                  "--name=value",
 		"jobs=2":                      "--name=value",
 		"--define a=Bearer s3cret":    "with quotes",
@@ -93,5 +94,5 @@ func TestBuildErrorsAreAnnotatedOnGitHub(t *testing.T) {
 		t.Errorf("annotated outside GitHub Actions:\n%s", o.stderr)
 	}
 	w.env = append(w.env, "GITHUB_ACTIONS=true", "GITHUB_WORKSPACE="+w.root)
-	w.fails(2, []string{"\n::error file=a%2Cb/BUILD.star,line=2,col=9,title=forge::100%25%0A::stop-commands::x\n"}, "build", "-C", "a,b", "//:x")
+	w.fails(2, []string{"\n::error file=a%2Cb/BUILD.star,line=2,col=9,title=forge::100%25%0A\\::stop-commands::x\n"}, "build", "-C", "a,b", "//:x")
 }
