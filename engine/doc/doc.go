@@ -3,6 +3,7 @@ package doc
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/mitchellh/go-wordwrap"
@@ -55,7 +56,7 @@ func OfRule(r *rule.Rule) Topic {
 		}
 		attr := Attr{Name: a.Name, Type: a.Type.String(), Doc: unwrap(a.Doc)}
 		if len(a.Choices) > 0 {
-			attr.Type = "one of " + strings.Join(a.Choices, ", ")
+			attr.Type = "one of " + strings.Join(slices.DeleteFunc(slices.Clone(a.Choices), func(c string) bool { return c == "" }), ", ")
 		}
 		value := load.Present(a.Type, a.Default, func(ref label.Ref) starlark.Value { return starlark.String(ref.String()) })
 		if a.Required {

@@ -61,7 +61,7 @@ func (a *app) fetchCommand() *cobra.Command {
 }
 
 func (a *app) bundleCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "bundle export|import", Short: "Carry every input of targets, in one file, to a machine with no network"}
+	cmd := &cobra.Command{Use: "bundle", Short: "Carry every input of targets, in one file, to a machine with no network"}
 	cmd.AddCommand(a.bundleExportCommand(), a.bundleImportCommand())
 	return cmd
 }

@@ -17,7 +17,7 @@ import (
 )
 
 func (a *app) cacheCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "cache info|gc|verify", Short: "Look after the cache"}
+	cmd := &cobra.Command{Use: "cache", Short: "Look after the cache"}
 	cmd.AddCommand(
 		&cobra.Command{
 			Use: "info", Short: "Show where the cache is and what it holds", Args: takes(0),

@@ -30,7 +30,11 @@ func explainUsage(root *cobra.Command) {
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
-			return fmt.Errorf("%w%s", err, flagHint(cmd.Flags(), unknown))
+			hint := flagHint(cmd.Flags(), unknown)
+			if cmd.Name() == "run" {
+				hint += "; the program's own flags go after --"
+			}
+			return fmt.Errorf("%w%s", err, hint)
 		} else if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 			return badValue(invalid.GetFlag(), invalid.GetValue())
 		}
@@ -44,7 +48,7 @@ func explainUsage(root *cobra.Command) {
 			root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
 				flag.Hidden = strings.HasPrefix(flag.Name, "remote-") || strings.Contains(flag.Name, "max-")
 			})
-			defer fmt.Fprintln(cmd.OutOrStdout(), "\n`forge --help` also lists --remote-cache, --remote-exec, their kin and the limits.")
+			defer fmt.Fprintln(cmd.OutOrStdout(), "\n`forge --help` also lists the --remote-* and --max-* flags, for servers and limits.")
 		}
 		help(cmd, args)
 	})

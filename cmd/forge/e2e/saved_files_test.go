@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
 )
 
 // TestFilesAsPeopleSaveThem builds one download from BUILD.star, VERSIONS, .forgerc and forge.lock in each form.
@@ -32,9 +34,13 @@ merge(name = "everything", srcs = [":pinned", ":locked", ":text"])
 		return strings.NewReplacer(a, form(a), b, form(b)).Replace
 	}
 	for form, save := range map[string]func(string) string{
-		"CRLF":             strings.NewReplacer("\n", "\r\n").Replace,
-		"CR":               strings.NewReplacer("\n", "\r").Replace,
-		"byte-order mark":  func(text string) string { return "\ufeff" + text },
+		"CRLF":            strings.NewReplacer("\n", "\r\n").Replace,
+		"CR":              strings.NewReplacer("\n", "\r").Replace,
+		"byte-order mark": func(text string) string { return "\ufeff" + text },
+		"UTF-16": func(text string) string {
+			wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+			return wide
+		},
 		"comments":         func(text string) string { return "# café\n\n" + text + "# the end" },
 		"no final newline": strings.TrimSpace,
 		"upper case":       sums(strings.ToUpper),

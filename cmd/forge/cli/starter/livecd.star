@@ -1,6 +1,6 @@
 V = read_env("VERSIONS")
 
-# Debian 13's build of NCCL. For NVIDIA's, drop repo and snapshot and add cuda: see `forge doc nccl_deb`.
+# For NVIDIA's build, drop repo and snapshot, and put its version, such as 2.28.9-1+cuda13.0, and its checksum in VERSIONS.
 nccl_deb(
     name = "deb",
     version = V["NCCL_VERSION"],
