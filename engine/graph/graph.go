@@ -213,7 +213,7 @@ func (g *Graph) source(pkg *load.Package, ref label.Ref) (*Node, error) {
 	if strings.HasPrefix(p+"/", label.OutFolder+"/") {
 		return nil, fmt.Errorf("%s is a result, not a source; depend on the target that makes it", p)
 	}
-	s, err := ws.Files.Stat(ws.Abs(p))
+	s, err := ws.Stat(p)
 	if err != nil {
 		return nil, err
 	}
@@ -232,7 +232,7 @@ func (g *Graph) missing(n *Node, ref label.Ref) error {
 		return fmt.Errorf("there is no file %s (did you mean the target \":%s\"?)", n.Path(), ref.Name)
 	}
 	var known []string
-	entries, _ := g.loader.Workspace.Files.ReadDir(g.loader.Workspace.Abs(path.Dir(n.Path())))
+	entries, _ := g.loader.Workspace.ReadDir(path.Dir(n.Path()))
 	for _, e := range entries {
 		known = append(known, path.Join(path.Dir(ref.Name), e.Name()))
 	}

@@ -25,8 +25,13 @@ type Pattern struct {
 // ParsePattern reads a label or pattern. One that does not start with // is relative to the package current.
 func ParsePattern(text, current string) (Pattern, error) {
 	folder, name, named := strings.Cut(text, ":")
+	if name == "*" { // Bazel's
+		name = "all"
+	}
 	pkg, absolute := strings.CutPrefix(folder, "//")
-	if !absolute {
+	if !absolute && path.IsAbs(folder) {
+		return Pattern{}, fmt.Errorf("bad label %q: one from the workspace's root starts with two slashes", text)
+	} else if !absolute {
 		pkg = path.Join(current, folder)
 	}
 	if pkg = strings.TrimSuffix(pkg, "/"); pkg == "." {
@@ -41,6 +46,9 @@ func ParsePattern(text, current string) (Pattern, error) {
 		name, named = "all", true
 	} else if name == "all" {
 		scope = Package
+	}
+	if pkg == "" && !named {
+		return Pattern{}, fmt.Errorf("bad label %q: it names no target; write //:NAME, //:all or //... for the root's", text)
 	}
 	whole := "//" + pkg
 	if named {

@@ -40,8 +40,8 @@ func parseEnv(name, source string) (*starlark.Dict, error) {
 	if err != nil {
 		return nil, err
 	}
-	dict, values := starlark.NewDict(len(parsed.Stmts)), map[string]string{}
-	config := &expand.Config{NoUnset: true, Env: expand.FuncEnviron(func(key string) string { return values[key] })}
+	dict, values := starlark.NewDict(len(parsed.Stmts)), variables{}
+	config := &expand.Config{NoUnset: true, Env: values}
 	for _, stmt := range parsed.Stmts {
 		assignments, err := assignmentsOf(stmt)
 		for i := 0; i < len(assignments) && err == nil; i++ {
@@ -56,6 +56,18 @@ func parseEnv(name, source string) (*starlark.Dict, error) {
 	}
 	return dict, nil
 }
+
+// variables is the file's values so far. Unlike expand.FuncEnviron, it tells an empty value from none.
+type variables map[string]string
+
+func (v variables) Get(name string) expand.Variable {
+	if value, ok := v[name]; ok {
+		return expand.Variable{Set: true, Kind: expand.String, Str: value}
+	}
+	return expand.Variable{}
+}
+
+func (variables) Each(func(string, expand.Variable) bool) {}
 
 var errNotAssignment = errors.New(`the line is not KEY=value; put no space around "=", and quote a value that has spaces`)
 
@@ -97,6 +109,8 @@ func literal(config *expand.Config, word *shell.Word) (string, error) {
 		case *shell.Word:
 			if first, ok := node.Parts[0].(*shell.Lit); ok && strings.HasPrefix(first.Value, "~") {
 				err = errors.New("a leading ~ would depend on the user; put the value in quotes")
+			} else if ok && strings.TrimLeft(first.Value, "“”‘’") != first.Value {
+				err = errors.New("the value is in curly quotes; use straight ones")
 			}
 		}
 		return err == nil

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,12 +16,15 @@ func TestEnvFilesAsPeopleSaveThem(t *testing.T) {
 		"\xff\xfeA\x00=\x001\x00.\x002\x00\r\x00\n\x00B\x00=\x00x\x00",
 		"#!/bin/sh\n\n  export A=\"1.2\"  # why\nreadonly B='x'\t\nexport B\n",
 		"A=1\nA=${A}.2\nB=${B:-x}\n",
+		"B=\nA=1.2$B\nB=x\n",
+		"A=1\\.2\nB=\\x\n",
+		"A=\"1.\\\n2\"\nB=$'x'\n",
 	} {
 		decoded, err := text.Decode("VERSIONS", []byte(saved))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := parseEnv("VERSIONS", decoded); err != nil || got.String() != `{"A": "1.2", "B": "x"}` {
+		if got, err := parseEnv("VERSIONS", decoded); err != nil || !slices.Contains([]string{`{"A": "1.2", "B": "x"}`, `{"B": "x", "A": "1.2"}`}, got.String()) {
 			t.Errorf("%q: got %v, %v", saved, got, err)
 		}
 	}
@@ -31,6 +35,7 @@ func TestEnvFilesThatCouldBeMisread(t *testing.T) {
 	for line, want := range map[string]string{
 		"B = x":           "no space around",
 		"B=two words":     "quote a value",
+		"B=“x”":           "curly quotes",
 		"B: x":            "not KEY=value",
 		"B=$(date)":       "runs a command",
 		"B=$FROM_OUTSIDE": "FROM_OUTSIDE",

@@ -40,7 +40,7 @@ func currentFile(thread *starlark.Thread, caller string) (*file, error) {
 // readText returns a text file of the workspace, and notes that this file depends on it.
 func (f *file) readText(p string) (string, error) {
 	f.read = append(f.read, p)
-	data, err := f.loader.Workspace.Files.ReadFile(f.loader.Workspace.Abs(p))
+	data, err := f.loader.Workspace.ReadFile(p)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("there is no file %s", p)
 	} else if err != nil {

@@ -80,7 +80,7 @@ func coreFunctions() []Function {
 		{
 			"glob(include, exclude = [], exclude_directories = True, allow_empty = True)",
 			"Returns the package's files that match, sorted. `*` stays within a folder and `**` crosses folders. It " +
-				"follows links, and leaves out other packages, forge-out and .git.",
+				"follows links within the workspace, and leaves out other packages, forge-out and .git.",
 			starlark.NewBuiltin("glob", glob),
 		},
 		{

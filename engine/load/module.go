@@ -27,7 +27,7 @@ func (f *file) locate(name string) (pkg, dir, p string, err error) {
 	if dir = f.dir; ref.Package != f.pkg {
 		if dir, err = f.loader.Workspace.Locate(ref.Package); err != nil {
 			// A folder of shared files need not be a package.
-			s, _ := f.loader.Workspace.Files.Stat(f.loader.Workspace.Abs(path.Join(ref.Package, ref.Name)))
+			s, _ := f.loader.Workspace.Stat(path.Join(ref.Package, ref.Name))
 			if dir = path.Clean(ref.Package); !s.Exists() || f.loader.Workspace.PackageOf(dir) != ref.Package {
 				return "", "", "", err
 			}

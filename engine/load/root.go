@@ -15,7 +15,7 @@ import (
 
 // readWorkspaceCall evaluates the root's workspace() call alone, so that a request need not load the root package.
 func (l *Loader) readWorkspaceCall() error {
-	data, err := l.Workspace.Files.ReadFile(l.Workspace.Abs(workspace.BuildFile))
+	data, err := l.Workspace.ReadFile(workspace.BuildFile)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !workspace.IsRootFile(data) {
 		return nil
 	}
@@ -25,7 +25,7 @@ func (l *Loader) readWorkspaceCall() error {
 	}
 	at := workspaceCall(parsed)
 	if at < 0 {
-		return fmt.Errorf("%s: workspace() must be a statement of its own", workspace.BuildFile)
+		return fmt.Errorf("%s: workspace() must be the first statement, and a statement of its own", workspace.BuildFile)
 	}
 	names := starlark.StringDict{"workspace": starlark.NewBuiltin("workspace", l.declareWorkspace)}
 	return l.Evaluate(workspace.BuildFile, func(thread *starlark.Thread) error {

@@ -77,7 +77,7 @@ func (s *Session) sourcesOf(g *graph.Graph) ([]*step.Step, error) {
 		}
 	}
 	for _, file := range slices.Sorted(maps.Keys(files)) {
-		if stamp, err := s.Workspace.Files.Stat(s.Workspace.Abs(file)); err != nil {
+		if stamp, err := s.Workspace.Stat(file); err != nil {
 			return nil, err
 		} else if stamp.Exists() {
 			steps = append(steps, step.New(label.Label{Name: file}, "source", workspace.Source{Workspace: s.Workspace, Path: file}))

@@ -21,7 +21,7 @@ const indexHeader = "forge-index 1"
 
 // indexName holds all that shapes a build and is not a file.
 func (o *Options) indexName(r Request) string {
-	return fmt.Sprintf("index %q %q %q %q %q %q %v %q", o.Root, o.Dir, r.Patterns, r.OutDir, o.Defines, o.Presets, o.Settings, o.Remote.destination())
+	return fmt.Sprintf("index %q %q %q %q %q %q %v %q %q", o.Root, o.Dir, r.Patterns, r.OutDir, o.Defines, o.Presets, o.Settings, o.Remote.destination(), o.LinkTargets)
 }
 
 // self identifies the running binary and the boot.

@@ -37,9 +37,10 @@ const DefaultEpoch = 315532800
 
 // Options are what the command line and the environment chose.
 type Options struct {
-	Dir, Root string // the current folder and the workspace's root, both absolute
-	Cache     store.Dir
-	Defines   map[string]string
+	Dir, Root   string // the current folder and the workspace's root, both absolute
+	Cache       store.Dir
+	LinkTargets []string // see workspace.Workspace
+	Defines     map[string]string
 	// Presets are defines from configuration. Unlike Defines, nothing has to read them.
 	Presets  map[string]string
 	Settings rule.Settings
@@ -80,7 +81,7 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	s.Version = sync.OnceValue(options.Version)
 	s.LockFile = sync.OnceValues(s.readLock)
 	files := stamp.NewObserver(s.Cache.State(s.stateName("stamps")))
-	s.Workspace = &workspace.Workspace{Root: s.Root, Files: files, Cache: string(s.Cache)}
+	s.Workspace = &workspace.Workspace{Root: s.Root, Files: files, Cache: string(s.Cache), LinkTargets: s.LinkTargets}
 	if err := s.servers.prepare(s.Remote); err != nil {
 		return nil, &load.Error{Err: err}
 	}
@@ -104,7 +105,7 @@ func (s *Session) say(message string) {
 }
 
 func (s *Session) readLock() (*lock.File, error) {
-	data, err := s.Workspace.Files.ReadFile(s.Workspace.Abs(lock.FileName))
+	data, err := s.Workspace.ReadFile(lock.FileName)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"forge/engine/digest"
 	"forge/engine/wire"
 )
@@ -83,16 +85,21 @@ func (o *Observer) Seen() (l List, env map[string]string, ok bool) {
 func (o *Observer) take(path string, follow bool) (s Stamp, settled bool, err error) {
 	now := time.Now()
 	seen, err := Take(path, follow)
-	settled = err == nil && seen.Stamp.settled(now)
+	return o.record(seen.Stamp, err, look{path, follow}, now)
+}
+
+// record notes the outcome of a look that began at now.
+func (o *Observer) record(s Stamp, err error, at look, now time.Time) (_ Stamp, settled bool, _ error) {
+	settled = err == nil && s.settled(now)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	earlier, again := o.seen[look{path, follow}]
-	if again && earlier != seen.Stamp {
-		o.moved[look{path, follow}], o.unsettled = true, true
+	earlier, again := o.seen[at]
+	if again && earlier != s {
+		o.moved[at], o.unsettled = true, true
 	}
 	o.unsettled = o.unsettled || !settled
-	o.seen[look{path, follow}] = seen.Stamp
-	return seen.Stamp, settled, err
+	o.seen[at] = s
+	return s, settled, err
 }
 
 // Getenv returns an environment variable on which the build depends. The value is stored, so it must not be a secret.
@@ -107,6 +114,17 @@ func (o *Observer) Getenv(name string) string {
 func (o *Observer) Stat(path string) (Stamp, error) {
 	s, _, err := o.take(path, true)
 	return s, err
+}
+
+// StatLink is Stat, and also reports whether path itself is a link. For any other path that costs nothing more.
+func (o *Observer) StatLink(path string) (s Stamp, isLink bool, err error) {
+	now := time.Now()
+	seen, err := Take(path, false)
+	if isLink = seen.Stamp.Mode&unix.S_IFMT == unix.S_IFLNK; isLink {
+		seen, err = Take(path, true)
+	}
+	s, _, err = o.record(seen.Stamp, err, look{path, true}, now)
+	return s, isLink, err
 }
 
 // Moved reports whether what path leads to has changed since the first look at it.

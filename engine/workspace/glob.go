@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -42,14 +43,20 @@ func (g *globber) walk(sub string, above []stamp.Stamp) error {
 	for _, e := range entries {
 		name := path.Join(sub, e.name)
 		wanted := matchesAny(g.include, name) && !matchesAny(g.exclude, name)
-		deeper := slices.ContainsFunc(g.include, func(pattern string) bool { return CanMatchBelow(pattern, name) })
+		deeper := slices.ContainsFunc(g.include, func(pattern string) bool { return CanMatchBelow(pattern, name) }) &&
+			!slices.ContainsFunc(g.exclude, func(pattern string) bool { return matchesAllBelow(pattern, name) })
 		if !wanted && !deeper || g.Hidden(path.Join(g.dir, name)) {
 			continue
 		}
 		isFile, isDir := e.kind.IsRegular(), e.kind.IsDir()
 		if e.kind == fs.ModeSymlink {
-			s, _ := g.Files.Stat(g.Abs(path.Join(g.dir, name))) // a link that leads nowhere matches nothing
+			s, err := g.Stat(path.Join(g.dir, name)) // a link that leads nowhere matches nothing
 			isFile, isDir = s.IsFile(), s.IsDir()
+			if _, outside := errors.AsType[*OutsideError](err); outside && (isFile && wanted || isDir && (deeper || wanted && g.folders)) {
+				return err
+			} else if outside {
+				continue
+			}
 		}
 		if isDir {
 			if other, err := g.isPackage(path.Join(g.dir, name)); err != nil {
@@ -103,6 +110,12 @@ func (g *globber) read(dir string) (children []child, self stamp.Stamp, err erro
 
 func matchesAny(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, name) })
+}
+
+// matchesAllBelow reports whether pattern is sure to match everything inside the folder dir.
+func matchesAllBelow(pattern, dir string) bool {
+	above, ok := strings.CutSuffix(pattern, "/**")
+	return ok && doublestar.MatchUnvalidated(above, dir)
 }
 
 // CanMatchBelow reports whether pattern might match something inside the folder dir.

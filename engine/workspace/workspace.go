@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"forge/engine/label"
 	"forge/engine/stamp"
@@ -14,13 +15,17 @@ import (
 )
 
 // Workspace is a root folder with packages in it. Its methods take and return paths relative to the root, where "."
-// is the root itself, and read through Files.
+// is the root itself, and read through Files. Read by them, since Files itself follows a link anywhere.
 type Workspace struct {
 	Root         string // absolute
 	PackagePaths []string
 	Files        *stamp.Observer
 	// Cache is the cache's absolute path. CI systems often want it inside the checkout, where it is no source.
 	Cache string
+	// LinkTargets are the absolute paths outside the root to which links may lead.
+	LinkTargets []string
+
+	linked sync.Map // what isLinked has answered
 }
 
 // Abs returns the absolute form of p.
@@ -55,7 +60,7 @@ func (w *Workspace) folders(pkg string) []string {
 }
 
 func (w *Workspace) isPackage(dir string) (bool, error) {
-	s, err := w.Files.Stat(w.Abs(path.Join(dir, BuildFile)))
+	s, err := w.Stat(path.Join(dir, BuildFile))
 	return s.Exists(), err
 }
 
@@ -86,21 +91,26 @@ func (w *Workspace) noSuchPackage(pkg string) error {
 	if ok, _ := w.isPackage(dir); ok {
 		return fmt.Errorf("no package //%s: package_paths makes that folder //%s", pkg, w.PackageOf(dir))
 	}
+	var hint string
 	known, _ := w.Packages("")
+	if parent := strings.TrimPrefix(path.Dir("/"+pkg), "/"); pkg != "" && slices.Contains(known, parent) {
+		hint = "; for a target, write " + label.Label{Package: parent, Name: path.Base(pkg)}.String()
+	}
 	for i := range known {
 		known[i] = "//" + known[i]
 	}
 	if len(known) == 0 {
 		return fmt.Errorf("no package //%s: there is no %s in %s or below it; `forge init` writes one", pkg, BuildFile, w.Root)
 	}
-	return fmt.Errorf("no package //%s: there is no %s%s", pkg, path.Join(dir, BuildFile), suggest.Hint("//"+pkg, known))
+	known = slices.DeleteFunc(known, func(name string) bool { return name == "//" }) // it is near every short name
+	return fmt.Errorf("no package //%s: there is no %s%s%s", pkg, path.Join(dir, BuildFile), suggest.Hint("//"+pkg, known), hint)
 }
 
 // Packages returns, sorted, the package pkg and those below it. It passes over dot folders, links and other workspaces.
 func (w *Workspace) Packages(pkg string) ([]string, error) {
 	var found []string
 	for _, dir := range w.folders(pkg) {
-		if s, err := w.Files.Stat(w.Abs(dir)); err != nil || !s.IsDir() {
+		if s, err := w.Stat(dir); err != nil || !s.IsDir() {
 			continue
 		}
 		if err := w.findPackages(dir, &found); err != nil {
@@ -117,7 +127,7 @@ func (w *Workspace) findPackages(dir string, found *[]string) error {
 		return err
 	}
 	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == BuildFile }) {
-		data, err := w.Files.ReadFile(w.Abs(path.Join(dir, BuildFile)))
+		data, err := w.ReadFile(path.Join(dir, BuildFile))
 		if err != nil {
 			return err
 		}

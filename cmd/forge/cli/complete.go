@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"forge/engine/label"
-	"forge/engine/report"
 	"forge/engine/load"
+	"forge/engine/report"
 	"forge/engine/session"
 )
 

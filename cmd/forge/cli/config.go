@@ -43,6 +43,9 @@ type config struct {
 // overrides the one before, and the command line all of them. The values of a repeatable flag add up in that order.
 func configure(flags *pflag.FlagSet, root string) (config, error) {
 	c := config{fromWorkspace: map[string]bool{}}
+	if err := workspace.CheckConfig(root); err != nil {
+		return c, err
+	}
 	settings, err := readConfig(flags, filepath.Join(root, workspace.ConfigFile), true)
 	if dir, homeless := os.UserConfigDir(); err == nil && homeless == nil {
 		var own []setting

@@ -26,17 +26,17 @@ import (
 
 // flags are those that every command takes.
 type flags struct {
-	dir, cacheDir      string
-	defines            []string
-	jobs               int
-	keepGoing, dryRun  bool
-	offline, noSandbox bool
-	json               bool
-	limits             step.Limits
-	trace              string
-	cacheLimit         byteSize
-	starlark           load.Limits
-	remote             remoteFlags
+	dir, cacheDir        string
+	defines, linkTargets []string
+	jobs                 int
+	keepGoing, dryRun    bool
+	offline, noSandbox   bool
+	json                 bool
+	limits               step.Limits
+	trace                string
+	cacheLimit           byteSize
+	starlark             load.Limits
+	remote               remoteFlags
 }
 
 func (f *flags) register(set *pflag.FlagSet) {
@@ -47,6 +47,7 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.StringArrayVar(&f.defines, "define", nil, "set `NAME=VALUE` for option(); may be repeated")
 	set.BoolVar(&f.offline, "offline", false, "use no network")
 	set.BoolVar(&f.noSandbox, "no-sandbox", false, "run commands without the sandbox; their results are cached apart")
+	set.StringArrayVar(&f.linkTargets, "follow-links-to", nil, "let links in the workspace lead to `DIR`, which is outside it; may be repeated")
 	set.BoolVar(&f.json, "json", false, "print the result as JSON on standard output; lock, clean, init, run and replay have none")
 	set.StringVar(&f.cacheDir, "cache-dir", "", "keep the cache in `DIR` (default: $FORGE_CACHE_DIR, else forge in the user's cache folder)")
 	f.remote.register(set)
@@ -116,6 +117,12 @@ func (a *app) options() (session.Options, error) {
 		} else {
 			o.Defines[name] = value
 		}
+	}
+	for _, dir := range f.linkTargets {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(a.dir, dir)
+		}
+		o.LinkTargets = append(o.LinkTargets, dir)
 	}
 	var err error
 	if o.Settings.Epoch, err = session.Epoch(); err != nil {

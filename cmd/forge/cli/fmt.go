@@ -48,7 +48,7 @@ func (a *app) format(options session.Options, paths []string, check bool) error 
 				return usagef("%w", err)
 			case d.IsDir() && name != top && (d.Name()[0] == '.' || ws.Hidden(name)):
 				return fs.SkipDir
-			case d.IsDir() || name != top && !strings.HasSuffix(name, ".star"):
+			case d.IsDir() || name != top && (!d.Type().IsRegular() || !strings.HasSuffix(name, ".star")): // a link may lead anywhere
 				return nil
 			}
 			differs, err := formatFile(name, !check && !a.flags.dryRun)

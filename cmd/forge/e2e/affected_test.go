@@ -40,6 +40,7 @@ filegroup(name = "linked", srcs = ["link"])`,
 	check(t, os.Symlink("outside", w.path("current")))
 	check(t, os.Symlink("sub", w.path("ws/lib/conf/alias")))
 	w.write("ws/pins/BUILD.star", `[http_file(name = n, urls = ["file://`+w.root+`/" + n]) for n in ["one", "two"]]`)
+	w.env = append(w.env, "FORGE_FOLLOW_LINKS_TO="+w.root)
 	w.ok("lock", "-C", "ws")
 	w.git("init", "-q", "-b", "main")
 	w.git("add", ".")
