@@ -131,8 +131,7 @@ func (l *lab) editScript(s *graphStep) string {
 		}
 		l.Write(fmt.Sprint("edits/", n), string(text))
 	}
-	// The pause stands for the user's own, in which the file's time stops being too recent to trust.
-	return fmt.Sprintf(`echo >>.edits; cp "../edits/$(wc -l <.edits)" %s/%s; sleep 0.1`, s.pkg, s.source)
+	return fmt.Sprintf(`echo >>.edits; cp "../edits/$(wc -l <.edits)" %s/%s`, s.pkg, s.source) + settle
 }
 
 func stepCount(packages int) string {
@@ -163,18 +162,22 @@ func largeGraph(l *lab) {
 
 // graphScale shows how forge's own time and memory grow.
 func graphScale(l *lab) {
-	var forges [2]contender
-	var edits [2]string
-	for i, packages := range []int{l.graphPackages, 10 * l.graphPackages} {
-		steps := newGraph(packages)
-		forges[i] = l.forgeGraph(fmt.Sprint("forge", i), steps)
+	large := 10 * l.graphPackages * stepsPerPackage
+	forges := map[int]contender{}
+	for _, size := range []int{large / 10, large} {
+		forge := l.forgeGraph(strconv.Itoa(size), newGraph(size/stepsPerPackage))
 		// Different graphs have different sums, so only their form can be compared.
-		forges[i].name, forges[i].outcome = "forge, "+stepCount(packages), forges[i].outcome+" | wc -w"
-		edits[i] = l.editScript(steps[0]) // both graphs start alike
+		forge.outcome += " | wc -w"
+		forges[size] = forge
 	}
-	l.Compare("ten times the steps and sources, empty cache", 1, forges[:]...)
-	forges[0].before, forges[1].before = "", ""
-	l.Compare("ten times the steps and sources, nothing to do", 11, forges[:]...)
-	forges[0].before, forges[1].before = edits[0], edits[1]
-	l.Compare("ten times the steps and sources, one source edited", 3, forges[:]...)
+	row := func(work string, runs int, before string) {
+		l.Grow("steps, "+work, runs, large, func(size int) contender {
+			forge := forges[size]
+			forge.before = before
+			return forge
+		})
+	}
+	row("empty cache", 1, emptyForge)
+	row("nothing to do", 11, "")
+	row("one source edited", 3, l.editScript(newGraph(1)[0])) // all graphs start alike
 }

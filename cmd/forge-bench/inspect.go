@@ -1,9 +1,6 @@
 package main
 
-import (
-	"fmt"
-	"os/exec"
-)
+import "fmt"
 
 // inspectLibrary times reading what a library is, beside merely reading all of it.
 func inspectLibrary(l *lab) {
@@ -20,10 +17,9 @@ func inspectLibrary(l *lab) {
 // inspectRoot times checking the root file system of examples/livecd. ldd gets the list of its ELF files ready made,
 // and every core. It looks libraries up in this machine's root, since it cannot do otherwise.
 func inspectRoot(l *lab) {
-	repository := l.output(exec.CommandContext(l.ctx, "go", "list", "-m", "-f", "{{.Dir}}"))
 	root := l.inputs + "/" + l.Input("livecd-root", `cp -r "$1/examples" "$1/forge.lock" .
 		echo 'workspace(name = "input", package_paths = ["examples"])' >BUILD.star
-		"$FORGE" build //livecd:rootfs; mv forge-out/livecd/rootfs out`, repository)
+		"$FORGE" build //livecd:rootfs; mv forge-out/livecd/rootfs out`, l.repository())
 	count := l.Sh("", `find "$1" -type f \( -perm -100 -o -name '*.so' -o -name '*.so.*' \) -exec sh -c '
 		for f; do if [ "$(head -c 4 "$f" | tr -d "\0")" = "$(printf "\177ELF")" ]; then echo "$f"; fi; done' sh {} + >files
 		sed "s|^$1|--consumer=|" files >consumers; wc -l <files`, root)

@@ -150,3 +150,10 @@ func (l *lab) DebianFile(file, sha256 string) string {
 func (l *lab) Pin(input string) (url, sha256 string) {
 	return l.server.URL + "/" + input, l.Sh("", `sha256sum <"$INPUTS/$1" | cut -c-64`, input)
 }
+
+// repository returns the checkout that the benchmark was started in.
+func (l *lab) repository() string {
+	cmd := l.command("", "go", "list", "-m", "-f", "{{.Dir}}")
+	cmd.Dir = ""
+	return l.output(cmd)
+}

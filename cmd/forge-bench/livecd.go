@@ -99,10 +99,3 @@ func liveCD(l *lab) {
 	alone("live ISO, empty cache, equal compression", emptyForge)
 	sized()
 }
-
-// repository returns the checkout that the benchmark was started in.
-func (l *lab) repository() string {
-	cmd := l.command("", "go", "list", "-m", "-f", "{{.Dir}}")
-	cmd.Dir = ""
-	return l.output(cmd)
-}

@@ -37,6 +37,9 @@ var benchmarks = []benchmark{
 	{"check", "check the live image's root file system, beside ldd", inspectRoot},
 	{"graph", "10,000 commands: empty cache, nothing to do, one source edited", largeGraph},
 	{"graph-scale", "the same with 100,000 commands, against 10,000", graphScale},
+	{"sources", "100,000 source files into one command, against 10,000", manySources},
+	{"commands", "query, graph, explain, bundle, cache, diff, inspect and completion, small and large", otherCommands},
+	{"shapes", "edits of trees with 100,000 entries in odd shapes, against 10,000", oddShapes},
 	{"source", "compile a reduced NCCL; then again after a one-line patch", fromSource},
 	{"livecd", "the example's ISO: from an empty cache, after a change of config and of NCCL", liveCD},
 }
@@ -106,7 +109,7 @@ func run(ctx context.Context, o options, names []string) error {
 			errs = append(errs, fmt.Errorf("%s: %w", b.name, l.err))
 		}
 	}
-	fmt.Print(table(results))
+	fmt.Print(tables(results))
 	if o.chart != "" {
 		errs = append(errs, os.WriteFile(o.chart, []byte(chart(results)), 0o644))
 	}

@@ -28,6 +28,7 @@ type contender struct {
 type result struct {
 	work    string
 	timings []timing
+	growth  bool // the timings are instead forge's on a small and a large input
 }
 
 type timing struct {
@@ -68,7 +69,7 @@ func (l *lab) Compare(work string, runs int, contenders ...contender) {
 		}
 	}
 	if l.err == nil {
-		l.results = append(l.results, result{work, timings})
+		l.results = append(l.results, result{work: work, timings: timings})
 	}
 }
 

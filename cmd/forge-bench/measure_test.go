@@ -45,7 +45,7 @@ func TestNoRowUnlessAllSucceedAndAgree(t *testing.T) {
 }
 
 func TestTableAndChart(t *testing.T) {
-	results := []result{{"a & b", []timing{
+	results := []result{{work: "a & b", timings: []timing{
 		{name: "forge", wall: median([]time.Duration{9e9, 1e9, 2e9, 0}), memory: 5e6},
 		{name: "<peer>", wall: 3e9},
 	}}}

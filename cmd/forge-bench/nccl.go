@@ -95,10 +95,9 @@ func (l *lab) pleaseBuilds(name, outcome string, args ...string) contender {
 	}
 }
 
-// otherFormats repacks the same library as each channel would, so that the rows can be compared.
+// otherFormats repacks Debian's library as a zstd deb and a wheel, and takes conda-forge's own package.
 func otherFormats(l *lab) {
 	deb := l.libnccl2()
-	const library = `dpkg-deb -x "$INPUTS/$1" x; mkdir -p "$2"; mv x/usr/lib/*/libnccl.so.2.22.3 "$2/$3"; `
 	fromFile := func(url, sha256 string) contender {
 		return l.forgeBuilds(fmt.Sprintf(`http_file(name = "package", urls = [%q], sha256 = %q)
 extract_libs(name = "libs", src = ":package")
@@ -108,14 +107,18 @@ symlink_soname(name = "nccl", src = ":libs")`, url, sha256), "//:nccl", "sha256s
 	url, sha256 := l.Pin(l.Input("nccl-zstd.deb", `dpkg-deb -R "$INPUTS/$1" x; dpkg-deb -Zzstd --root-owner-group -b x out`, deb))
 	l.Compare("NCCL job, zstd deb", 9, l.forgeNCCL(url, sha256), dpkgDebNCCL(url, sha256))
 
-	url, sha256 = l.Pin(l.Input("nccl.whl", library+`zip -qr out.zip nvidia; mv out.zip out`, deb, "nvidia/nccl/lib", "libnccl.so.2"))
+	url, sha256 = l.Pin(l.Input("nccl.whl", `dpkg-deb -x "$INPUTS/$1" x; mkdir -p nvidia/nccl/lib
+		mv x/usr/lib/*/libnccl.so.2.22.3 nvidia/nccl/lib/libnccl.so.2; zip -qr out.zip nvidia; mv out.zip out`, deb))
 	l.Compare("NCCL job, wheel", 7, fromFile(url, sha256), commands("wget, sha256sum, unzip", "unzip", []string{"wget", "unzip"},
 		shell(download+`unzip -q package`, url, sha256), "sha256sum <nvidia/nccl/lib/libnccl.so.2"))
 
-	url, sha256 = l.Pin(l.Input("nccl.conda", library+`ln -s "$3" lib/libnccl.so.2
-		mkdir info; echo '{"name": "nccl"}' >info/index.json; echo '{"conda_pkg_format_version": 2}' >metadata.json
-		tar c lib | zstd -q -T0 -16 -o pkg-nccl.tar.zst; tar c info | zstd -q -o info-nccl.tar.zst
-		zip -q0 out.zip metadata.json *.zst; mv out.zip out`, deb, "lib", "libnccl.so.2.22.3"))
-	l.Compare("NCCL job, conda package", 9, fromFile(url, sha256), commands("wget, sha256sum, unzip, zstd, tar", "conda", []string{"wget", "unzip", "zstd"},
+	if !installed("micromamba") {
+		l.results = append(l.results, result{work: "NCCL job, conda package", timings: []timing{{name: "micromamba", missing: true}}})
+		return
+	}
+	url, sha256 = l.Pin(l.Input("nccl-2.32.3.1-h4d09622_0.conda", `
+		micromamba create -qy -r "$PWD" -p "$PWD/env" -c conda-forge --no-deps nccl=2.32.3.1=h4d09622_0
+		mv "$(find pkgs -name 'nccl-*.conda')" out`))
+	l.Compare("NCCL job, conda package", 5, fromFile(url, sha256), commands("wget, sha256sum, unzip, zstd, tar", "conda", []string{"wget", "unzip", "zstd"},
 		shell(download+`unzip -q package; zstd -dc pkg-*.tar.zst | tar x`, url, sha256), "sha256sum <lib/libnccl.so.2"))
 }

@@ -17,6 +17,40 @@ func (t timing) duration() string {
 	return fmt.Sprintf("%.2f s", t.wall.Seconds())
 }
 
+func (t timing) megabytes() string { return fmt.Sprintf("%.0f MB", float64(t.memory)/1e6) }
+
+// tables returns the table of forge beside its peers, and that of its growth, where they have rows.
+func tables(results []result) string {
+	var peers, growth []result
+	for _, r := range results {
+		if r.growth {
+			growth = append(growth, r)
+		} else {
+			peers = append(peers, r)
+		}
+	}
+	var found []string
+	if len(peers) > 0 {
+		found = append(found, table(peers))
+	}
+	if len(growth) > 0 {
+		found = append(found, growthTable(growth))
+	}
+	return strings.Join(found, "\n")
+}
+
+func growthTable(results []result) string {
+	var b strings.Builder
+	b.WriteString("| work | size | time at a tenth | time | ratio | memory at a tenth | memory | ratio |\n|---|--:|--:|--:|--:|--:|--:|--:|\n")
+	for _, r := range results {
+		small, large := r.timings[0], r.timings[1]
+		fmt.Fprintf(&b, "| %s | %s | %s | %s | %.1fx | %s | %s | %.1fx |\n", r.work, large.name,
+			small.duration(), large.duration(), large.wall.Seconds()/small.wall.Seconds(),
+			small.megabytes(), large.megabytes(), float64(large.memory)/float64(small.memory))
+	}
+	return b.String()
+}
+
 // table gives each contender a line. Its ratio is its time over forge's, so above 1 forge is faster.
 func table(results []result) string {
 	var b strings.Builder
@@ -31,7 +65,7 @@ func table(results []result) string {
 				fmt.Fprintf(&b, "| %s | %s | not installed | | |\n", work, t.name)
 				continue
 			}
-			fmt.Fprintf(&b, "| %s | %s | %s | %s | %.0f MB |\n", work, t.name, t.duration(), ratio, float64(t.memory)/1e6)
+			fmt.Fprintf(&b, "| %s | %s | %s | %s | %s |\n", work, t.name, t.duration(), ratio, t.megabytes())
 		}
 	}
 	return b.String()
@@ -50,7 +84,7 @@ func chart(results []result) string {
 				slowest, bars = max(slowest, t.wall), append(bars, t)
 			}
 		}
-		if len(bars) < 2 {
+		if len(bars) < 2 || r.growth {
 			continue
 		}
 		y += line + 8

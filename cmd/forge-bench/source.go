@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -21,7 +20,7 @@ const (
 // fromSource builds the example //nccl-source:nccl. make gets the example's CUDA toolkit and the machine's g++, which
 // on Debian 12 is the example's too.
 func fromSource(l *lab) {
-	checkout := l.output(exec.CommandContext(l.ctx, "go", "list", "-f", "{{.Dir}}", "-m", "forge"))
+	checkout := l.repository()
 	source := l.DebianFile("pool/contrib/n/nvidia-nccl/nvidia-nccl_2.22.3-1.orig.tar.gz",
 		"45151629a9494460e73375281e8b0fe379141528879301899ece9b776faca024")
 	conda := l.Input("conda-cuda", `"$1/examples/nccl-source/conda-mirror.sh" out`, checkout)
