@@ -55,7 +55,7 @@ type Outcome struct {
 	State    State
 	Key      store.Key   // of its record here
 	Portable store.Key   // on other machines
-	KeyText  string      // kept only for WouldRun; a record holds it otherwise
+	KeyText  string      // kept only where a dry run leaves no record to hold it
 	Tree     digest.Blob // the manifest of its result
 	Log      string
 	Err      error

@@ -70,7 +70,9 @@ func (d *dispatcher) adopt(ctx context.Context, n *node, t *tree.Tree, log strin
 	if !d.repair.usable(ctx, d.Services.Store.Remember(t)) {
 		return false
 	}
-	if n.Tree, n.Log = t.Blob(), log; !d.DryRun && d.save(ctx, n, t) != nil {
+	if n.Tree, n.Log = t.Blob(), log; d.DryRun {
+		n.KeyText = string(d.keyText(n))
+	} else if d.save(ctx, n, t) != nil {
 		return false // running the step will meet the same error, and report it
 	}
 	n.State = Cached
