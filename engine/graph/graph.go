@@ -69,25 +69,34 @@ func Load(loader *load.Loader, patterns []label.Pattern, options Options) (*Grap
 
 func loadGraph(loader *load.Loader, patterns []label.Pattern, options Options) (*Graph, error) {
 	g := &Graph{loader: loader, nodes: map[label.Ref]*Node{}}
+	if err := g.Request(patterns, options); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// Request replaces g.Requested, and adds what those nodes need to the nodes that g has already.
+func (g *Graph) Request(patterns []label.Pattern, options Options) error {
+	g.Requested = nil
 	for _, pattern := range patterns {
 		if err := g.request(pattern, options); err != nil {
-			return nil, load.At(nil, err)
+			return load.At(nil, err)
 		}
 	}
 	g.Requested = distinct(g.Requested)
 	// Breadth first, so that all packages that a round needs load at once.
-	for round := g.Requested; len(round) > 0; {
+	for round := slices.DeleteFunc(slices.Clone(g.Requested), func(n *Node) bool { return n.state != fresh }); len(round) > 0; {
 		var err error
 		if round, err = g.link(round); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	for _, n := range g.Requested {
 		if err := g.order(n, nil); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return g, nil
+	return nil
 }
 
 func (g *Graph) request(pattern label.Pattern, options Options) error {

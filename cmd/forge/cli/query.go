@@ -88,12 +88,16 @@ func (a *app) graphCommand() *cobra.Command {
 
 func (a *app) query(text string, use func([]*graph.Node) error) error {
 	return a.withSession(func(ctx context.Context, s *session.Session) error {
-		nodes, err := query.Evaluator{Functions: queryFunctions(ctx, s), Load: func(pattern string) ([]*graph.Node, error) {
-			g, err := s.Load([]string{pattern}, graph.Options{Manual: true})
-			if err != nil {
-				return nil, err
+		g, err := s.Load(nil, graph.Options{})
+		if err != nil {
+			return err
+		}
+		nodes, err := query.Evaluator{Functions: queryFunctions(ctx, s), Load: func(word string) ([]*graph.Node, error) {
+			patterns, err := s.Patterns([]string{word})
+			if err == nil {
+				err = g.Request(patterns, graph.Options{Manual: true})
 			}
-			return g.Requested, nil
+			return g.Requested, err
 		}}.Eval(text)
 		if err == nil {
 			err = s.Loader.CheckDefines()
