@@ -18,6 +18,7 @@ import (
 	"forge/engine/download"
 	"forge/engine/step"
 	"forge/engine/tree"
+	"forge/rules/archive"
 )
 
 // describe writes the document.
@@ -73,6 +74,9 @@ func (a describe) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 		components = append(components, p.component())
 	}
 	for _, d := range a.Downloads {
+		if d.Origin.Version, err = d.version(ctx, x); err != nil {
+			return nil, err
+		}
 		components = append(components, d.component(x, root, release))
 	}
 	var document bytes.Buffer
@@ -114,6 +118,9 @@ func library(kind, namespace, name, version string, qualifiers map[string]string
 	c := cdx.Component{BOMRef: purl, Type: cdx.ComponentTypeLibrary, Name: name, Version: version, PackageURL: purl}
 	if sha256 != "" {
 		c.Hashes = &[]cdx.Hash{{Algorithm: cdx.HashAlgoSHA256, Value: sha256}}
+	}
+	// A path tells a reader about the machine that built the image, and not where to get the file.
+	if url != "" && !strings.HasPrefix(strings.ToLower(url), "file:") {
 		c.ExternalReferences = &[]cdx.ExternalReference{{Type: cdx.ERTypeDistribution, URL: url}}
 	}
 	return c
@@ -129,6 +136,24 @@ func (p debPackage) component() cdx.Component {
 	}
 	qualifiers := map[string]string{"arch": p.Arch, "distro": p.Release, "upstream": upstream}
 	return library(packageurl.TypeDebian, p.Distro, p.Name, p.Version, qualifiers, p.URL, p.SHA256)
+}
+
+// version prefers what a Debian package says of itself, since a build file may give only the start of its version.
+func (d taken) version(ctx context.Context, x *step.Exec) (string, error) {
+	version := d.Origin.Version
+	if d.Origin.Type != packageurl.TypeDebian {
+		return version, nil
+	}
+	err := archive.Each(ctx, x, x.Tree(d.Origin.File).Files(), func(ctx context.Context, _ int, f archive.File) error {
+		deb, err := archive.OpenDeb(f)
+		if err != nil {
+			return err
+		}
+		fields, err := deb.Fields(ctx)
+		version = fields.Get("Version")
+		return err
+	})
+	return version, err
 }
 
 func (d taken) component(x *step.Exec, root *tree.Tree, release string) cdx.Component {

@@ -79,3 +79,18 @@ sbom(name = "sbom", root = ":root")`,
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
+
+func TestSBOMTakesTheVersionFromThePackageAndHoldsNoPath(t *testing.T) {
+	t.Parallel()
+	nccl := at.Deb("libnccl2", "2.22.3-1-1", "amd64", at.File("usr/lib/libnccl.so.2.22.3", elftest.NCCL("2.22.3+cuda12.1").Bytes()))
+	w := newWorkspace(t, map[string]string{"nccl.deb": string(nccl)})
+	w.write("BUILD.star", fmt.Sprintf(`
+nccl(name = "nccl", version = "2.22.3", urls = [%q], sha256 = "%x")
+sbom(name = "sbom", root = ":nccl")`, "file://"+w.path("nccl.deb"), sha256.Sum256(nccl)))
+	if got, want := w.components(), "pkg:deb/debian/libnccl2@2.22.3-1-1?arch=amd64 /lib/libnccl.so.2.22.3\n"; got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+	if document := w.read("forge-out/sbom/sbom.cdx.json"); strings.Contains(document, w.root) {
+		t.Errorf("the document names this machine's folder:\n%s", document)
+	}
+}
