@@ -2,9 +2,11 @@ package image
 
 import (
 	"context"
+	"errors"
 	"path"
 	"strings"
 
+	"forge/engine/sandbox"
 	"forge/engine/step"
 	"forge/engine/tree"
 	"forge/rules/image/dpkg"
@@ -18,6 +20,29 @@ func ldconfigOf(root *tree.Tree) string {
 		}
 	}
 	return ""
+}
+
+// mountLibraries empties the large libraries of root, and returns the mounts that show them there again. ldconfig
+// reads only their headers, so copying them would be most of its step.
+func mountLibraries(ctx context.Context, x *step.Exec, root *tree.Tree) (*tree.Tree, []sandbox.Mount, error) {
+	const large = 16 << 20
+	empty, err := x.Store.PutBytes(nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	b := root.Edit()
+	var mounts []sandbox.Mount
+	for _, e := range root.Files() {
+		if e.Content.Size < large || !strings.Contains(path.Base(e.Path), ".so") {
+			continue
+		}
+		source, err := x.Store.Path(ctx, e.Content)
+		if err := errors.Join(err, b.Put(tree.NewFile(e.Path, empty, false))); err != nil {
+			return nil, nil, err
+		}
+		mounts = append(mounts, sandbox.Mount{Source: source, Target: "/" + e.Path})
+	}
+	return b.Tree(), mounts, nil
 }
 
 // A selection is the part of a root that is needed to reach some paths.

@@ -115,27 +115,30 @@ const initramfsScript = `for version; do
 	if command -v linux-update-symlinks; then linux-update-symlinks install "$version" "/boot/vmlinuz-$version"; fi
 done`
 
-func (a refresh) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
+func (a refresh) Run(ctx context.Context, x *step.Exec) (_ *tree.Tree, err error) {
 	root := x.Tree(a.Root)
 	if len(root.Entries()) == 0 {
 		return root, nil
 	}
-	var argv []string
+	var c guest.Command
 	switch a.Program {
 	case linkerCache:
-		argv = []string{ldconfigOf(root)}
+		c.Argv = []string{ldconfigOf(root)}
+		if root, c.Mounts, err = mountLibraries(ctx, x, root); err != nil {
+			return nil, err
+		}
 	case moduleIndex:
-		argv = []string{"/bin/sh", "-ec", depmodScript}
+		c.Argv = []string{"/bin/sh", "-ec", depmodScript}
 	case initramfs:
 		hook := dpkg.InitramfsHooks[slices.IndexFunc(dpkg.InitramfsHooks, func(p string) bool { return dpkg.Has(root, p) })]
-		argv = append([]string{"/bin/sh", "-ec", initramfsScript, "/" + hook}, kernels(root)...)
+		c.Argv = append([]string{"/bin/sh", "-ec", initramfsScript, "/" + hook}, kernels(root)...)
 	}
 	g, err := guest.Start(ctx, x, root, a.Epoch, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer g.Close()
-	if err := g.Run(ctx, guest.Command{Argv: argv}); err != nil {
+	if err := g.Run(ctx, c); err != nil {
 		return nil, fmt.Errorf("%s: %w", a.Program, err)
 	}
 	after, err := g.Result(ctx, nil)

@@ -233,7 +233,8 @@ root("asked_again", base = ":purged", packages = "//base:packages")`)
 }
 
 func testLinkerCache(c rootfsCase) {
-	c.write("examples/linker_cache/nccl/lib/libnccl.so.2.22.3", string(elftest.NCCL("2.22.3+cuda12.1").Bytes()))
+	// Large enough that ldconfig gets it as a mount.
+	c.write("examples/linker_cache/nccl/lib/libnccl.so.2.22.3", string(elftest.NCCL("2.22.3+cuda12.1").Bytes())+strings.Repeat("\x00", 16<<20))
 	c.declare(`
 write_file(name = "conf", out = "nccl.conf", content = "/opt/nccl/lib # not the default\n")
 root(overlays = {"nccl": "/usr"})
@@ -244,6 +245,7 @@ root("removed", base = ":root", remove = ["usr/lib/libnccl*"])`)
 	c.holds(files, "etc/ld.so.cache", "/lib/libnccl.so.2\x00")
 	c.holds(files, "etc/ld.so.cache", "/libc.so.6\x00")
 	c.holds(files, "usr/lib/libnccl.so.2", "libnccl.so.2.22.3")
+	c.holds(files, "usr/lib/libnccl.so.2.22.3", "NCCL version")
 	files = c.files("elsewhere")
 	c.holds(files, "etc/ld.so.cache", "/opt/nccl/lib/libnccl.so.2\x00")
 	if bytes.Contains(c.files("removed")["etc/ld.so.cache"].Data, []byte("libnccl")) {
