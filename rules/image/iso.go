@@ -29,7 +29,7 @@ import (
 type isoAttrs struct {
 	Root     *rule.Target      `attr:"root,required" doc:"A rootfs that holds a kernel and live-boot."`
 	Tools    *rule.Target      `attr:"tools,required" doc:"An image_tools target."`
-	Checks   []*rule.Target    `attr:"checks" doc:"Targets that must build before the image does, such as an nccl_check."`
+	Checks   []*rule.Target    `attr:"checks" doc:"Targets that must build for the image to count as built, such as an nccl_check."`
 	Cmdline  string            `attr:"cmdline" doc:"Kernel parameters, after boot=live. With console=ttyS0 and the like, the menu is on that port too."`
 	Title    string            `attr:"title" doc:"The name of the first entry of the boot menu."`
 	Entries  map[string]string `attr:"entries" doc:"Further entries, in the order of their names, each with the parameters that it adds to cmdline."`
@@ -89,12 +89,12 @@ func liveISO(c *rule.Context, a isoAttrs) (rule.Result, error) {
 		}
 		return steps
 	}
-	master.Layers, master.Drafts = compress(root.Layers), compress(root.Drafts)
+	master.Files, master.Layers = c.Step("collect", edit.Merge{Srcs: parts}), compress(root.Layers)
+	accept := layers.Accept{Image: c.Step("xorriso", master), Drafts: compress(root.Drafts)}
 	for _, check := range a.Checks {
-		master.Checks = append(master.Checks, check.Tree)
+		accept.Checks = append(accept.Checks, check.Tree)
 	}
-	master.Files = c.Step("collect", edit.Merge{Srcs: parts})
-	return rule.Result{Tree: c.Step("xorriso", master), Outs: []string{out}, Providers: []rule.Provider{liveImage{t}}}, nil
+	return rule.Result{Tree: c.Step("accept", accept), Outs: []string{out}, Providers: []rule.Provider{liveImage{t}}}, nil
 }
 
 type makeLoaders struct {
@@ -143,8 +143,6 @@ func (a takeKernel) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 type masterISO struct {
 	Tools, Files *step.Step
 	Layers       []*step.Step // each one squashfs file, or empty
-	Drafts       []*step.Step // only here to be started early
-	Checks       []*step.Step
 	VolumeID     string
 	Out          string
 	Epoch        int64

@@ -25,8 +25,6 @@ const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbi
 type assemble struct {
 	Base        *step.Step
 	Layers      []*step.Step
-	Drafts      []*step.Step // only here to be started early
-	Checks      []*step.Step
 	Config      Config
 	Arch, Tag   string
 	Compression pack.Compression

@@ -58,7 +58,7 @@ type imageAttrs struct {
 	Arch        string         `attr:"arch" doc:"Debian's name for the processor. By default that of root or base, else amd64."`
 	Compression string         `attr:"compression" choices:"gzip,zstd,none" doc:"How to compress the layers. zstd needs Docker 23 or containerd 1.5."`
 	Archive     bool           `attr:"archive" doc:"Whether to write the archive too. Without it the image is on disk once, not twice."`
-	Checks      []*rule.Target `attr:"checks" doc:"Targets that must build before the image is made, such as an nccl_check."`
+	Checks      []*rule.Target `attr:"checks" doc:"Targets that must build for the image to count as built, such as an nccl_check."`
 }
 
 func ociImage(c *rule.Context, a imageAttrs) (rule.Result, error) {
@@ -104,15 +104,15 @@ func ociImage(c *rule.Context, a imageAttrs) (rule.Result, error) {
 		}
 		return packed
 	}
-	image.Layers, image.Drafts = packAll(root.Layers), packAll(root.Drafts)
-	for _, check := range a.Checks {
-		image.Checks = append(image.Checks, check.Tree)
-	}
-	result := rule.Result{Tree: c.Step("assemble", image), Providers: []rule.Provider{Platform{image.Arch}}}
+	image.Layers = packAll(root.Layers)
+	accept := layers.Accept{Image: c.Step("assemble", image), Drafts: packAll(root.Drafts)}
 	if a.Archive {
-		result.Tree = c.Step("archive", addArchive{Layout: result.Tree, Arch: image.Arch, Tag: image.Tag, Epoch: image.Epoch})
+		accept.Image = c.Step("archive", addArchive{Layout: accept.Image, Arch: image.Arch, Tag: image.Tag, Epoch: image.Epoch})
 	}
-	return result, nil
+	for _, check := range a.Checks {
+		accept.Checks = append(accept.Checks, check.Tree)
+	}
+	return rule.Result{Tree: c.Step("accept", accept), Providers: []rule.Provider{Platform{image.Arch}}}, nil
 }
 
 // defaultName turns a target's path into a name that registries accept.

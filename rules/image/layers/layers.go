@@ -101,3 +101,14 @@ type Stack struct{ Below, Layer *step.Step }
 func (a Stack) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) {
 	return Apply(x.Tree(a.Below), x.Tree(a.Layer))
 }
+
+// Accept yields an image once its checks have passed. They are not inputs of the step that makes the image, which so
+// runs beside them, and not again when only a check changes.
+type Accept struct {
+	Image  *step.Step
+	Checks []*step.Step
+	Drafts []*step.Step // only here to be started early
+}
+
+// Run implements step.Action.
+func (a Accept) Run(_ context.Context, x *step.Exec) (*tree.Tree, error) { return x.Tree(a.Image), nil }
