@@ -2,7 +2,14 @@
 package rules
 
 import (
+	"slices"
+
+	"forge/engine/command"
+	"forge/engine/download"
+	"forge/engine/edit"
 	"forge/engine/rule"
+	"forge/engine/step"
+	"forge/engine/workspace"
 	"forge/rules/apt"
 	"forge/rules/archive"
 	"forge/rules/core"
@@ -35,4 +42,15 @@ func All() []rule.Set {
 		oci.Rules(),
 		sbom.Rules(),
 	}
+}
+
+// Actions returns every action that a rule can declare.
+func Actions() step.Codec {
+	all := slices.Concat(command.Actions(), step.Codec{
+		workspace.Source{}, download.Action{}, edit.Write{}, edit.Link{}, edit.Merge{}, edit.Move{}, edit.Restyle{},
+	})
+	for _, set := range All() {
+		all = append(all, set.Actions...)
+	}
+	return all
 }

@@ -64,7 +64,7 @@ type Outcome struct {
 	// Needs holds the outcomes of the step's inputs, and last that of the step that a probe handed over to.
 	Needs []*Outcome
 
-	private bool
+	private, listed bool
 }
 
 // Done reports whether the step has a result.

@@ -72,12 +72,11 @@ func (b *Builder) dispatch(ctx context.Context, roots []*step.Step, repair *repa
 	err := group.Wait()
 	stop()
 
-	result := &Result{byStep: d.nodes, store: b.Services.Store}
-	listed := make(map[*Outcome]bool, len(d.nodes))
+	result := &Result{Outcomes: make([]*Outcome, 0, len(d.nodes)), byStep: d.nodes, store: b.Services.Store}
 	var list func(*Outcome)
 	list = func(o *Outcome) {
-		if !listed[o] {
-			listed[o] = true
+		if !o.listed {
+			o.listed = true
 			for _, need := range o.Needs {
 				list(need)
 			}
@@ -102,7 +101,7 @@ func (d *dispatcher) add(roots []*step.Step, chain time.Duration) {
 		if n != nil {
 			return n
 		}
-		n = &node{Outcome: Outcome{Step: s}, chain: chain}
+		n = &node{Outcome: Outcome{Step: s, Needs: make([]*Outcome, 0, len(s.Inputs))}, chain: chain}
 		d.nodes[s] = n
 		for _, input := range s.Inputs {
 			n.need(visit(input))
@@ -185,7 +184,7 @@ func (d *dispatcher) enqueue(l *lane, n *node) {
 func (d *dispatcher) miss(n *node) {
 	switch {
 	case d.DryRun:
-		n.State, n.KeyText = WouldRun, string(d.keyText(n))
+		n.State, n.KeyText = WouldRun, d.keyText(n)
 	case n.Step.Kind == step.Download:
 		d.enqueue(&d.download, n)
 	case n.Step.Kind == step.Remote:

@@ -17,7 +17,7 @@ func (d *dispatcher) lookUp(ctx context.Context, n *node) error {
 	if n.inheritPrivacy(); n.Step.Kind == step.Probe {
 		return d.probe(ctx, n)
 	}
-	n.Portable = store.Key(digest.Of(d.keyText(n)).Digest)
+	n.Portable = n.Step.Key(d.Version, n.outputs())
 	n.Key = scoped(n.Portable, d.Scope)
 	switch {
 	case d.hit(ctx, n) || d.imported(ctx, n):
@@ -29,13 +29,15 @@ func (d *dispatcher) lookUp(ctx context.Context, n *node) error {
 	return nil
 }
 
-func (d *dispatcher) keyText(n *node) []byte {
-	// The key text names the inputs in the order of Step.Inputs.
+func (d *dispatcher) keyText(n *node) string { return n.Step.KeyText(d.Version, n.outputs()) }
+
+// outputs yields the trees of the inputs one by one. A key names them in the order of Step.Inputs.
+func (n *node) outputs() func(*step.Step) digest.Blob {
 	next := 0
-	return n.Step.KeyText(d.Version, func(*step.Step) digest.Blob {
+	return func(*step.Step) digest.Blob {
 		next++
 		return n.Needs[next-1].Tree
-	})
+	}
 }
 
 // recorded reports whether the step's result is read from, and written to, the cache's records.
@@ -155,7 +157,7 @@ func (d *dispatcher) save(ctx context.Context, n *node, t *tree.Tree) error {
 			trees = append(trees, input)
 		}
 	}
-	return d.Services.Store.SaveRecord(n.Key, store.Record{Tree: n.Tree, Log: n.Log, KeyText: string(d.keyText(n))}, trees...)
+	return d.Services.Store.SaveRecord(n.Key, store.Record{Tree: n.Tree, Log: n.Log, KeyText: d.keyText(n)}, trees...)
 }
 
 // fail reports a step's error, and returns an error if the build should stop.

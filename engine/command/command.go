@@ -112,6 +112,9 @@ type Action struct {
 	Quiet           bool          `key:"-"`
 }
 
+// Actions returns a zero value of each action that New declares.
+func Actions() step.Codec { return step.Codec{&Action{}, probe{}} }
+
 // New declares a step of c's target that runs a command.
 func New(c *rule.Context, name string, s Spec) (*step.Step, error) {
 	a := &Action{

@@ -232,7 +232,7 @@ func (g *Graph) source(pkg *load.Package, ref label.Ref) (*Node, error) {
 	if n.Dir, n.Outs = path.Dir(p), []string{path.Base(p)}; s.IsDir() {
 		n.Dir, n.Outs = p, []string{"."}
 	}
-	n.Tree = step.New(ref.Label, "source", workspace.Source{Workspace: ws, Path: p, Folder: s.IsDir(), Stamp: s})
+	n.Tree = step.New(ref.Label, "source", workspace.Source{Path: p, Folder: s.IsDir()})
 	return n, nil
 }
 

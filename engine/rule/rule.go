@@ -28,6 +28,8 @@ type Set struct {
 	Macros string
 	// Providers holds a zero value of each provider that users' rules may read.
 	Providers []Provider
+	// Actions holds a zero value of each action that the package defines. Without it, no plan that has one is stored.
+	Actions []step.Action
 }
 
 // Result is what an implementation returns.

@@ -44,41 +44,57 @@ type Built struct {
 func (s *Session) Build(ctx context.Context, request Request) (*Built, error) {
 	var recall sync.WaitGroup
 	recall.Go(func() { _, s.known = results(s.Cache.State(s.indexName(request))) })
-	g, err := s.Plan(request.Patterns)
-	if recall.Wait(); err != nil {
-		return &Built{Result: &build.Result{}}, err
+	defer recall.Wait()
+	goals, recalled := s.recallPlan(request)
+	if !recalled {
+		var err error
+		if goals, err = s.makePlan(ctx, request); err != nil {
+			return &Built{Result: &build.Result{}}, err
+		}
 	}
-	built, err := s.Deliver(ctx, g.Requested, request.OutDir)
+	recall.Wait()
+	built, err := s.deliver(ctx, goals, request.OutDir)
 	if s.servers.flush(s.Reporter); err == nil && !s.DryRun && !s.servers.troubled {
 		err = s.saveIndex(request, built)
 	}
 	return built, err
 }
 
-// Deliver builds targets and puts them in forge-out, and in outDir if that is not "". The Built is never nil.
-func (s *Session) Deliver(ctx context.Context, targets []*graph.Node, outDir string) (*Built, error) {
-	built := &Built{Result: &build.Result{}}
+// Deliver builds targets and puts them in forge-out. The Built is never nil.
+func (s *Session) Deliver(ctx context.Context, targets []*graph.Node) (*Built, error) {
+	if err := s.checkDeliverable(targets, ""); err != nil {
+		return &Built{Result: &build.Result{}}, err
+	}
+	return s.deliver(ctx, goalsOf(targets), "")
+}
+
+func (s *Session) checkDeliverable(targets []*graph.Node, outDir string) error {
 	if outDir != "" && len(targets) != 1 {
-		return built, &load.Error{Err: fmt.Errorf("--out-dir takes one target, not %d; merge them into one", len(targets))}
+		return &load.Error{Err: fmt.Errorf("--out-dir takes one target, not %d; merge them into one", len(targets))}
 	}
 	for _, n := range targets {
 		if n.IsSource() {
-			return built, &load.Error{Err: fmt.Errorf("%s is a source, not a target", n.Label)}
+			return &load.Error{Err: fmt.Errorf("%s is a source, not a target", n.Label)}
 		}
 		if err := s.Workspace.CheckOutPath(n.Label); err != nil {
-			return built, load.At(n.Decl.Stack, fmt.Errorf("%s: %w", n.Label, err))
+			return load.At(n.Decl.Stack, fmt.Errorf("%s: %w", n.Label, err))
 		}
 	}
-	var err error
-	built.Result, err = s.Run(ctx, Trees(targets), func(result *build.Result) error {
-		if s.DryRun || len(targets) == 0 {
+	return nil
+}
+
+// deliver builds goals and puts them in forge-out, and in outDir if that is not "".
+func (s *Session) deliver(ctx context.Context, goals []goal, outDir string) (built *Built, err error) {
+	built = &Built{}
+	built.Result, err = s.Run(ctx, treesOf(goals), func(result *build.Result) error {
+		if s.DryRun || len(goals) == 0 {
 			return nil
 		}
 		out, err := s.Output(ctx)
 		if err != nil {
 			return err
 		}
-		return errors.Join(built.deliver(ctx, out, result, targets, outDir), out.Close())
+		return errors.Join(built.deliver(ctx, out, result, goals, outDir), out.Close())
 	})
 	return built, err
 }
@@ -92,14 +108,14 @@ func (s *Session) Output(ctx context.Context) (*output.Folder, error) {
 	return output.Open(ctx, s.Root, services.Store, s.Reporter, time.Unix(s.Settings.Epoch, 0))
 }
 
-func (b *Built) deliver(ctx context.Context, out *output.Folder, result *build.Result, targets []*graph.Node, outDir string) error {
+func (b *Built) deliver(ctx context.Context, out *output.Folder, result *build.Result, goals []goal, outDir string) error {
 	b.Targets, b.stamps = nil, nil
-	for _, n := range targets {
-		outcome := result.Of(n.Tree)
+	for _, g := range goals {
+		outcome := result.Of(g.tree)
 		if !outcome.Done() {
 			continue
 		}
-		stamps, wrote, err := out.Put(ctx, n.Label.OutPath(), outcome.Tree)
+		stamps, wrote, err := out.Put(ctx, g.label.OutPath(), outcome.Tree)
 		if err != nil {
 			return err
 		}
@@ -107,12 +123,12 @@ func (b *Built) deliver(ctx context.Context, out *output.Folder, result *build.R
 			b.Written++
 		}
 		if outDir != "" {
-			if stamps, err = out.Place(ctx, outDir, n.Label.String(), outcome.Tree); err != nil {
+			if stamps, err = out.Place(ctx, outDir, g.label.String(), outcome.Tree); err != nil {
 				return err
 			}
 			b.stamps, b.unvouched = append(b.stamps, stamps...), len(stamps) == 0
 		}
-		b.Targets = append(b.Targets, Target{n.Label, outcome.Tree.Digest})
+		b.Targets = append(b.Targets, Target{g.label, outcome.Tree.Digest})
 	}
 	return nil
 }

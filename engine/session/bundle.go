@@ -80,7 +80,7 @@ func (s *Session) sourcesOf(g *graph.Graph) ([]*step.Step, error) {
 		if stamp, err := s.Workspace.Stat(file); err != nil {
 			return nil, err
 		} else if stamp.Exists() {
-			steps = append(steps, step.New(label.Label{Name: file}, "source", workspace.Source{Workspace: s.Workspace, Path: file}))
+			steps = append(steps, step.New(label.Label{Name: file}, "source", workspace.Source{Path: file}))
 		}
 	}
 	return steps, nil

@@ -13,11 +13,17 @@ func (s *Session) history() *explain.History {
 }
 
 // remember notes the keys of a build for Explain.
-func (s *Session) remember(result *build.Result) error {
-	if h := s.history(); !s.DryRun && h.Add(result.Outcomes) {
-		return s.services.Store.SaveState(s.stateName("history"), h.Encode())
+func (s *Session) remember(result *build.Result) {
+	if s.DryRun {
+		return
 	}
-	return nil
+	_ = s.saving.Wait() // for the history of an earlier run; Close reports its error
+	s.saveLater(s.stateName("history"), func() []byte {
+		if h := s.history(); h.Add(result.Outcomes) {
+			return h.Encode()
+		}
+		return nil
+	})
 }
 
 // Explain says why the selected targets and tests would be rebuilt, or else why they last were.

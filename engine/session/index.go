@@ -2,9 +2,7 @@ package session
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 
 	"forge/engine/build"
 	"forge/engine/digest"
@@ -33,30 +31,28 @@ func self() string {
 	return fmt.Sprint(binary.Stamp, stamp.Boot())
 }
 
+// writtenBySelf reads what self returned when a file was written, and reports whether it does so still.
+func writtenBySelf(r *wire.Reader) bool {
+	was := r.Text()
+	return was != "" && was == self()
+}
+
 // UpToDate answers a request from its index if nothing that it depends on has changed. It shows that build's
 // warnings again.
 func (o *Options) UpToDate(request Request) (*Built, bool) {
 	r := wire.NewReader(indexHeader, o.Cache.State(o.indexName(request)))
 	r.Bytes() // the results
-	if was := r.Text(); was == "" || was != self() || o.Trace != "" {
+	if !writtenBySelf(r) || o.Trace != "" {
 		return nil, false
 	}
-	for n := r.Len(); n > 0; n-- {
-		if os.Getenv(r.Text()) != r.Text() {
-			return nil, false
-		}
-	}
-	if !stamp.DecodeList(r).Unchanged(o.Root) {
+	if looks := stamp.DecodeLooks(r); !looks.SameEnv() || !looks.Seen.Unchanged(o.Root) {
 		return nil, false
 	}
 	built := &Built{Targets: make([]Target, r.Len()), Result: &build.Result{}}
 	for i := range built.Targets {
 		built.Targets[i] = Target{label.Label{Package: r.Text(), Name: r.Text()}, r.Digest()}
 	}
-	messages := make([]string, r.Len())
-	for i := range messages {
-		messages[i] = r.Text()
-	}
+	messages := r.Texts()
 	if r.Finish() != nil {
 		return nil, false
 	}
@@ -67,7 +63,7 @@ func (o *Options) UpToDate(request Request) (*Built, bool) {
 }
 
 func (s *Session) saveIndex(request Request, built *Built) error {
-	seen, env, ok := s.Workspace.Files.Seen()
+	looks, ok := s.Workspace.Files.Looks()
 	if !ok || built.unvouched {
 		return nil
 	}
@@ -80,24 +76,14 @@ func (s *Session) saveIndex(request Request, built *Built) error {
 	w := wire.NewWriter(indexHeader)
 	w.Text(string(encodeResults(built.Result.Outcomes)))
 	w.Text(self())
-	w.Len(len(env))
-	for name, value := range env {
-		w.Text(name)
-		w.Text(value)
-	}
-	// Neighbours on disk are neighbours in the kernel's caches too.
-	slices.SortFunc(seen, func(a, b stamp.Seen) int { return strings.Compare(a.Path, b.Path) })
-	append(seen, built.stamps...).Encode(w)
+	stamp.Looks{Seen: append(looks.Seen, built.stamps...), Env: looks.Env}.Encode(w)
 	w.Len(len(built.Targets))
 	for _, t := range built.Targets {
 		w.Text(t.Label.Package)
 		w.Text(t.Label.Name)
 		w.Digest(t.Digest)
 	}
-	w.Len(len(messages))
-	for _, message := range messages {
-		w.Text(message)
-	}
+	w.Texts(messages)
 	return s.services.Store.SaveState(s.indexName(request), w.Finish())
 }
 

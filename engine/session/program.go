@@ -43,7 +43,7 @@ func (s *Session) Program(ctx context.Context, target string, configs []string) 
 	if err != nil {
 		return Program{}, &load.Error{Err: err}
 	}
-	built, err := s.Deliver(ctx, g.Requested[:1], "")
+	built, err := s.Deliver(ctx, g.Requested[:1])
 	if err != nil || s.DryRun {
 		return Program{}, err
 	}

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"forge/engine/build"
 	"forge/engine/digest"
 	"forge/engine/fetch"
@@ -55,7 +57,8 @@ type Options struct {
 	CacheLimit        int64  // in bytes; 0 for none
 
 	Language func() (*load.Language, error)
-	Version  func() string // see CodeVersion
+	Actions  func() step.Codec // every action that a rule can declare
+	Version  func() string     // see CodeVersion
 	Reporter *report.Reporter
 }
 
@@ -70,6 +73,7 @@ type Session struct {
 	services *step.Services            // nil until a step is to be looked up
 	known    map[store.Key]digest.Blob // see build.Builder.Known
 	servers  servers
+	saving   errgroup.Group // state that is written beside other work
 
 	mu       sync.Mutex
 	messages []string // shown so far, for a build with nothing to do to show again
@@ -224,7 +228,18 @@ func (s *Session) runWith(ctx context.Context, builder *build.Builder, roots []*
 			return result, fmt.Errorf("--trace: %w", failure)
 		}
 	}
-	return result, cmp.Or(err, s.remember(result))
+	s.remember(result)
+	return result, err
+}
+
+// saveLater stores what encode returns, unless that is nil, by the time that the session is closed.
+func (s *Session) saveLater(name string, encode func() []byte) {
+	s.saving.Go(func() error {
+		if data := encode(); data != nil {
+			return s.services.Store.SaveState(name, data)
+		}
+		return nil
+	})
 }
 
 // Close saves what the session learned about files, and releases all that it holds.
@@ -234,11 +249,8 @@ func (s *Session) Close(ctx context.Context) error {
 	}
 	s.servers.flush(s.Reporter)
 	s.servers.close()
-	var err error
-	if digests := s.Workspace.Files.Digests(); digests != nil {
-		err = s.services.Store.SaveState(s.stateName("stamps"), digests)
-	}
-	err = errors.Join(err, s.services.Sandbox.Close())
+	s.saveLater(s.stateName("stamps"), s.Workspace.Files.Digests)
+	err := errors.Join(s.services.Sandbox.Close(), s.saving.Wait())
 	s.services.Jobs.Close()
 	s.trim(ctx)
 	return errors.Join(err, s.services.Store.Close())

@@ -18,8 +18,10 @@ import (
 // from one build to the next. All paths are absolute. It is safe for concurrent use.
 type Observer struct {
 	mu        sync.Mutex
-	seen      map[look]Stamp
+	seen      List         // in the order of the first looks, which keeps neighbours on disk together
+	at        map[look]int // the positions in seen
 	env       map[string]string
+	read      map[string]digest.Digest
 	unsettled bool
 	moved     map[look]bool // whether two looks have differed
 	known     map[string]known
@@ -42,7 +44,10 @@ const knownHeader = "forge-stamps 1"
 func NewObserver(digests []byte) *Observer {
 	r := wire.NewReader(knownHeader, digests)
 	n := r.Len()
-	o := &Observer{seen: make(map[look]Stamp, n), moved: map[look]bool{}, env: map[string]string{}, known: make(map[string]known, n)}
+	o := &Observer{
+		at: make(map[look]int, n), moved: map[look]bool{}, env: map[string]string{}, read: map[string]digest.Digest{},
+		known: make(map[string]known, n),
+	}
 	for range n {
 		path := r.Text()
 		o.known[path] = known{decodeStamp(r), r.Blob()}
@@ -70,18 +75,6 @@ func (o *Observer) Digests() []byte {
 	return w.Finish()
 }
 
-// Seen returns every look so far, and the environment variables that were read. ok is false if they cannot vouch for
-// the build, because a file was too young to trust or changed between two looks.
-func (o *Observer) Seen() (l List, env map[string]string, ok bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	l = make(List, 0, len(o.seen))
-	for look, stamp := range o.seen {
-		l = append(l, Seen{look.path, look.follow, stamp})
-	}
-	return l, o.env, !o.unsettled
-}
-
 func (o *Observer) take(path string, follow bool) (s Stamp, settled bool, err error) {
 	now := time.Now()
 	seen, err := Take(path, follow)
@@ -93,13 +86,18 @@ func (o *Observer) record(s Stamp, err error, at look, now time.Time) (_ Stamp, 
 	settled = err == nil && s.settled(now)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	earlier, again := o.seen[at]
-	if again && earlier != s {
-		o.moved[at], o.unsettled = true, true
-	}
 	o.unsettled = o.unsettled || !settled
-	o.seen[at] = s
+	o.note(Seen{at.path, at.follow, s})
 	return s, settled, err
+}
+
+func (o *Observer) note(s Seen) {
+	at := look{s.Path, s.Follow}
+	if i, again := o.at[at]; !again {
+		o.at[at], o.seen = len(o.seen), append(o.seen, s)
+	} else if o.seen[i] != s {
+		o.seen[i], o.moved[at], o.unsettled = s, true, true
+	}
 }
 
 // Getenv returns an environment variable on which the build depends. The value is stored, so it must not be a secret.
@@ -148,7 +146,9 @@ func (o *Observer) ReadDir(path string) ([]fs.DirEntry, error) {
 	if _, err := o.Stat(path); err != nil {
 		return nil, err
 	}
-	return os.ReadDir(path)
+	entries, err := os.ReadDir(path)
+	o.noteRead(path, listing(entries))
+	return entries, err
 }
 
 // ReadFile returns the contents of a file.
@@ -160,7 +160,9 @@ func (o *Observer) ReadFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.ReadFile(path)
+	data, err := os.ReadFile(path)
+	o.noteRead(path, data)
+	return data, err
 }
 
 // regular refuses what a read could block on, such as a fifo.
@@ -181,8 +183,8 @@ func (o *Observer) Digest(path string, read func(io.Reader) (digest.Blob, error)
 	if err != nil {
 		return digest.Blob{}, s, err
 	}
-	if blob, ok := o.Known(path, s); ok {
-		return blob, s, nil
+	if blob, same, ok := o.Known(path); ok {
+		return blob, same, nil
 	}
 	f, err := os.Open(path)
 	if err != nil {
@@ -198,12 +200,14 @@ func (o *Observer) Digest(path string, read func(io.Reader) (digest.Blob, error)
 	return blob, s, err
 }
 
-// Known returns the content that the file at path had when it last had the given stamp.
-func (o *Observer) Known(path string, s Stamp) (digest.Blob, bool) {
+// Known returns the content of the file that path leads to, if that is known for the stamp that this Observer last
+// saw there. It saves Digest's look at the disk.
+func (o *Observer) Known(path string) (digest.Blob, Stamp, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	i, seen := o.at[look{path, true}]
 	k, ok := o.known[path]
-	return k.blob, ok && k.stamp == s
+	return k.blob, k.stamp, seen && ok && k.stamp == o.seen[i].Stamp
 }
 
 // Forget makes Digest read again every file whose content is lost.

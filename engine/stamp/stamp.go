@@ -4,9 +4,11 @@
 package stamp
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,41 +82,54 @@ func statAt(dir int, path string, follow bool) (Stamp, error) {
 // List is a set of observations.
 type List []Seen
 
-// Unchanged reports whether every observation still holds. Paths below root are looked up from there, which saves
-// the kernel most of each walk.
+// Unchanged reports whether every observation still holds.
 func (l List) Unchanged(root string) bool {
-	const batch = 512
-	dir, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(dir)
-	var next atomic.Int64
 	var changed atomic.Bool
+	l.compare(root, func(int) bool { changed.Store(true); return false })
+	return !changed.Load()
+}
+
+// Split returns the observations that still hold, in the list's own memory, and those that do not.
+func (l List) Split(root string) (same, changed List) {
+	differs := make([]bool, len(l))
+	l.compare(root, func(i int) bool { differs[i] = true; return true })
+	same = l[:0]
+	for i, seen := range l {
+		if differs[i] {
+			changed = append(changed, seen)
+		} else {
+			same = append(same, seen)
+		}
+	}
+	return same, changed
+}
+
+// compare calls differs, on several processors, for each observation that no longer holds, until it returns false.
+// Paths below root are looked up from there, which saves the kernel most of each walk.
+func (l List) compare(root string, differs func(i int) bool) {
+	const batch = 256
+	dir, _ := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) // without it, all below root differs
+	defer unix.Close(dir)
+	root += "/"
+	var next atomic.Int64
 	check := func() {
-		for !changed.Load() {
-			from := int(next.Add(batch)) - batch
-			if from >= len(l) {
-				return
-			}
-			for _, seen := range l[from:min(from+batch, len(l))] {
-				p := seen.Path
-				if len(p) > len(root)+1 && p[len(root)] == '/' && p[:len(root)] == root {
-					p = p[len(root)+1:]
-				}
-				if now, err := statAt(dir, p, seen.Follow); err != nil || now != seen.Stamp {
-					changed.Store(true)
+		for from := 0; from < len(l); {
+			from = int(next.Add(batch)) - batch
+			for i := from; i < min(from+batch, len(l)); i++ {
+				now, err := statAt(dir, cmp.Or(strings.TrimPrefix(l[i].Path, root), root), l[i].Follow)
+				if (err != nil || now != l[i].Stamp) && !differs(i) {
+					next.Store(int64(len(l)))
+					return
 				}
 			}
 		}
 	}
 	var wg sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0)-1, len(l)/batch) {
+	for range min(runtime.GOMAXPROCS(0)-1, len(l)/(2*batch)) {
 		wg.Go(check)
 	}
 	check()
 	wg.Wait()
-	return !changed.Load()
 }
 
 // Encode appends the list to w.

@@ -11,17 +11,24 @@ import (
 	"unicode"
 
 	"forge/engine/digest"
+	"forge/engine/store"
 )
 
 // KeyText returns the text whose hash is the step's cache key: a line "name = value" for each thing that can change
 // the result. version identifies forge's own code, and output gives the manifest that an input produced.
-func (s *Step) KeyText(version string, output func(*Step) digest.Blob) []byte {
-	w := keyWriter{text: make([]byte, 0, 1024), name: make([]byte, 0, 64), output: output}
-	v := reflect.Indirect(reflect.ValueOf(s.Action))
-	w.text = fmt.Appendf(w.text, "forge = %s\naction = %s.%s\n", version, v.Type().PkgPath(), v.Type().Name())
-	w.write(v)
-	return w.text
+func (s *Step) KeyText(version string, output func(*Step) digest.Blob) string {
+	var w keyWriter
+	return string(w.key(s, version, output))
 }
+
+// Key returns the hash of KeyText.
+func (s *Step) Key(version string, output func(*Step) digest.Blob) store.Key {
+	w := keyWriters.Get().(*keyWriter)
+	defer keyWriters.Put(w)
+	return store.Key(digest.Of(w.key(s, version, output)).Digest)
+}
+
+var keyWriters = sync.Pool{New: func() any { return new(keyWriter) }}
 
 // treeWord starts the value of a line that stands for an input.
 const treeWord = "tree "
@@ -59,6 +66,16 @@ type keyWriter struct {
 	text   []byte
 	name   []byte // of the value being written
 	output func(*Step) digest.Blob
+}
+
+func (w *keyWriter) key(s *Step, version string, output func(*Step) digest.Blob) []byte {
+	v := reflect.Indirect(reflect.ValueOf(s.Action))
+	w.text, w.output = w.text[:0], output
+	for _, part := range []string{"forge = ", version, "\naction = ", v.Type().PkgPath(), ".", v.Type().Name(), "\n"} {
+		w.text = append(w.text, part...)
+	}
+	w.write(v)
+	return w.text
 }
 
 func (w *keyWriter) write(v reflect.Value) {
@@ -181,6 +198,9 @@ func appendInputs(inputs []*Step, v reflect.Value) []*Step {
 }
 
 func sortedKeys(m reflect.Value) []reflect.Value {
+	if m.Len() == 0 {
+		return nil
+	}
 	keys := m.MapKeys()
 	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
 	return keys

@@ -28,7 +28,7 @@ type sample struct {
 func (sample) Run(context.Context, *Exec) (*tree.Tree, error) { return tree.Empty(), nil }
 
 func keyOf(a Action) string {
-	return string(New(label.Label{}, "", a).KeyText("v", func(s *Step) digest.Blob { return digest.Of([]byte(s.Name)) }))
+	return New(label.Label{}, "", a).KeyText("v", func(s *Step) digest.Blob { return digest.Of([]byte(s.Name)) })
 }
 
 func TestKeyText(t *testing.T) {

@@ -48,6 +48,14 @@ func (w *Writer) Text(s string) {
 	w.buf = append(w.buf, s...)
 }
 
+// Texts appends a list of strings.
+func (w *Writer) Texts(list []string) {
+	w.Len(len(list))
+	for _, s := range list {
+		w.Text(s)
+	}
+}
+
 // Digest appends a digest.
 func (w *Writer) Digest(d digest.Digest) { w.buf = append(w.buf, d[:]...) }
 
@@ -123,6 +131,15 @@ func (r *Reader) Bytes() []byte {
 func (r *Reader) Text() string {
 	b := r.Bytes()
 	return unsafe.String(unsafe.SliceData(b), len(b))
+}
+
+// Texts reads a list of strings.
+func (r *Reader) Texts() []string {
+	list := make([]string, r.Len())
+	for i := range list {
+		list[i] = r.Text()
+	}
+	return list
 }
 
 // Digest reads a digest.

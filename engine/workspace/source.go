@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"forge/engine/stamp"
 	"forge/engine/step"
 	"forge/engine/tree"
 )
@@ -18,10 +17,8 @@ import (
 // Source is the step that copies a file or folder of the workspace into the store. Later steps see only that copy, so
 // an edit during the build cannot file a result under the wrong key.
 type Source struct {
-	Workspace *Workspace `key:"-"`
-	Path      string
-	Folder    bool
-	Stamp     stamp.Stamp `key:"-"` // as loading saw it
+	Path   string
+	Folder bool
 }
 
 // Traits implements step.Action's optional method.
@@ -30,10 +27,7 @@ func (Source) Traits() step.Traits { return step.Traits{Kind: step.Probe} }
 // Run implements step.Action. A file is taken through links; in a folder, links stay links.
 func (a Source) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	if !a.Folder {
-		if content, ok := x.Files.Known(a.Workspace.Abs(a.Path), a.Stamp); ok {
-			return tree.Of(tree.NewFile(path.Base(a.Path), content, a.Stamp.IsExecutable()))
-		}
-		e, err := a.file(x, path.Base(a.Path), a.Path)
+		e, err := sourceFile(x, path.Base(a.Path), a.Path)
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +35,7 @@ func (a Source) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	r := folderReader{Source: a, x: x, group: group, tree: tree.NewBuilder()}
+	r := folderReader{Source: a, Workspace: &Workspace{Root: x.Root, Cache: string(x.Store.Dir)}, x: x, group: group, tree: tree.NewBuilder()}
 	group.Go(func() error { return r.read(ctx, ".") })
 	if err := group.Wait(); err != nil {
 		return nil, err
@@ -49,17 +43,22 @@ func (a Source) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	return r.tree.Tree(), nil
 }
 
-func (a Source) file(x *step.Exec, name, from string) (tree.Entry, error) {
-	content, s, err := x.Files.Digest(a.Workspace.Abs(from), x.Store.Put)
+func sourceFile(x *step.Exec, name, from string) (tree.Entry, error) {
+	from = path.Join(x.Root, from)
+	if content, s, ok := x.Files.Known(from); ok {
+		return tree.NewFile(name, content, s.IsExecutable()), nil
+	}
+	content, s, err := x.Files.Digest(from, x.Store.Put)
 	return tree.NewFile(name, content, s.IsExecutable()), err
 }
 
 type folderReader struct {
 	Source
-	x     *step.Exec
-	group *errgroup.Group
-	mu    sync.Mutex
-	tree  *tree.Builder
+	Workspace *Workspace
+	x         *step.Exec
+	group     *errgroup.Group
+	mu        sync.Mutex
+	tree      *tree.Builder
 }
 
 func (r *folderReader) read(ctx context.Context, dir string) error {
@@ -80,7 +79,7 @@ func (r *folderReader) add(ctx context.Context, name string, kind fs.FileMode) (
 	var e tree.Entry
 	switch kind {
 	case 0:
-		e, err = r.file(r.x, name, from)
+		e, err = sourceFile(r.x, name, from)
 	case fs.ModeSymlink:
 		e = tree.NewSymlink(name, "")
 		e.Target, err = r.x.Files.ReadLink(r.Workspace.Abs(from))

@@ -17,6 +17,7 @@ import (
 // Rules returns http_file and unpack.
 func Rules() rule.Set {
 	return rule.Set{
+		Actions: []step.Action{Unpack{}},
 		Rules: []*rule.Rule{
 			rule.Define("http_file", "Downloads one file, pinned by its SHA-256.", httpFileAttrs{}, httpFile),
 			rule.Define("unpack", "Yields the tree inside a deb, tar, zip, wheel or conda package, with its modes, owners, "+

@@ -25,7 +25,8 @@ import (
 
 // Rules returns go_modules.
 func Rules() rule.Set {
-	return rule.Set{Rules: []*rule.Rule{
+	actions := []step.Action{download{}, list{}}
+	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("go_modules", "Downloads the Go modules that go.mod names, and checks them against go.sum. "+
 			"A command builds with them offline by setting GOPROXY to the tree's file:// address.", attrs{Proxy: "mirror://go"}, goModules),
 	}}

@@ -13,7 +13,8 @@ import (
 
 // Rules returns nccl_check.
 func Rules() rule.Set {
-	return rule.Set{Rules: []*rule.Rule{
+	actions := []step.Action{check{}}
+	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("nccl_check", "Fails unless the NCCL or RCCL that each consumer would load inside a root file system "+
 			"works for it. It follows glibc's loader and cuda-pathfinder, runs nothing from the root, and needs no GPU. "+
 			"Finding no NCCL or RCCL is a failure. The target's tree is empty, and it also counts as a test.",

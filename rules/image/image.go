@@ -7,13 +7,20 @@ import (
 	"strings"
 
 	"forge/engine/rule"
+	"forge/engine/step"
 	"forge/engine/tree"
+	"forge/rules/image/dpkg"
 	"forge/rules/image/layers"
 )
 
 // Rules returns the rules for root file systems and live images.
 func Rules() rule.Set {
-	return rule.Set{Rules: []*rule.Rule{
+	actions := []step.Action{
+		boot{}, draft{}, makeLoaders{}, masterISO{}, openBase{}, overlay{}, refresh{},
+		refreshInput{}, remove{}, runScripts{}, squash{}, takeKernel{}, dpkg.Contents{}, dpkg.Decompress{},
+		dpkg.Extract{}, dpkg.Install{}, dpkg.Settle{}, dpkg.Shipped{}, dpkg.Stub{}, layers.Diff{}, layers.Stack{},
+	}
+	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("rootfs", "Makes a root file system in layers: a base, packages that dpkg installs, overlays and scripts. "+
 			"The loader's cache, the module index and the initramfs are brought up to date with all of them.",
 			rootfsAttrs{}, rootfs),

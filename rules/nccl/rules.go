@@ -7,6 +7,7 @@ import (
 	_ "embed"
 
 	"forge/engine/rule"
+	"forge/engine/step"
 )
 
 //go:embed nccl.star
@@ -16,7 +17,8 @@ const checked = " The package must be what was declared, and so must the library
 
 // Rules returns the NCCL rules and the nccl macro.
 func Rules() rule.Set {
-	return rule.Set{Macros: macros, Rules: []*rule.Rule{
+	actions := []step.Action{accept{}, extract{}, headers{}, installWheel{}, linkSonames{}, openPackage{}}
+	return rule.Set{Actions: actions, Macros: macros, Rules: []*rule.Rule{
 		rule.Define("nccl_deb", "Yields an NCCL package from NVIDIA's or Debian's apt repository."+checked,
 			debAttrs{Distro: "debian12", Package: "libnccl2", source: defaultSource}, ncclDeb),
 		rule.Define("nccl_wheel", "Yields NVIDIA's Python wheel of NCCL."+checked,

@@ -19,7 +19,8 @@ import (
 
 // Rules returns nccl_source.
 func Rules() rule.Set {
-	return rule.Set{Rules: []*rule.Rule{
+	actions := []step.Action{expander{}, openSource{}, pick{}, planner{}}
+	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("nccl_source", "Compiles NCCL with a pinned toolchain, and yields `lib/` and `include/`. "+
 			"[Building NCCL from source](nccl-source.md) shows how to pin one.", attrs{CXX: "g++", MemoryPerJob: "1GiB"}, ncclSource),
 	}}

@@ -25,7 +25,8 @@ const ArchiveName = "image.tar"
 
 // Rules returns the container rules.
 func Rules() rule.Set {
-	return rule.Set{Rules: []*rule.Rule{
+	actions := []step.Action{addArchive{}, assemble{}, fit{}, listFolders{}, packLayer{}, pull{}}
+	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("oci_image", "Makes a container image. The tree is an OCI layout, with the same image in `"+
 			ArchiveName+"` for `docker load`.", imageAttrs{Compression: string(pack.Gzip), Archive: true}, ociImage),
 		rule.Define("oci_pull", "Downloads an image from a registry, as an OCI layout for `oci_image`'s `base`.",

@@ -18,7 +18,8 @@ import (
 
 // Rules returns the rules that make archives.
 func Rules() rule.Set {
-	return rule.Set{Rules: []*rule.Rule{
+	actions := []step.Action{deb{}, tarFile{}}
+	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("tar", "Packs trees into a tar file, with their owners, modes, hard links, devices and xattrs.",
 			tarAttrs{}, tarRule),
 		rule.Define("deb", "Packs trees into a Debian package, `<package>_<version>_<arch>.deb`.",

@@ -19,7 +19,8 @@ import (
 
 // Rules returns the sbom rule.
 func Rules() rule.Set {
-	return rule.Set{Rules: []*rule.Rule{
+	actions := []step.Action{describe{}, open{}}
+	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("sbom", "Writes a CycloneDX 1.6 bill of materials: the installed packages, and each download "+
 			"that files were taken from, with those files.", attrs{}, sbom),
 	}}

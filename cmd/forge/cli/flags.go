@@ -102,7 +102,7 @@ func (a *app) options() (session.Options, error) {
 		Settings: rule.Settings{NoSandbox: f.noSandbox},
 		Limits:   f.limits, Starlark: f.starlark, Jobs: f.jobs, Fetch: fetch.Options{Offline: f.offline},
 		KeepGoing: f.keepGoing, DryRun: f.dryRun, Trace: f.trace, CacheLimit: int64(f.cacheLimit),
-		Language: language, Version: codeVersion, Reporter: a.reporter,
+		Language: language, Actions: rules.Actions, Version: codeVersion, Reporter: a.reporter,
 	}
 	if f.jobs < 0 {
 		return o, usagef("-j %d: the number of jobs must be positive", f.jobs)

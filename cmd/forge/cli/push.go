@@ -43,7 +43,7 @@ func (a *app) push(ctx context.Context, s *session.Session, pattern string, to o
 	if _, ok := rule.Find[oci.Platform](&image.Target); !ok {
 		return usagef("%s is not an oci_image or an oci_pull", image.Label)
 	}
-	if _, err := s.Deliver(ctx, []*graph.Node{image}, ""); err != nil {
+	if _, err := s.Deliver(ctx, []*graph.Node{image}); err != nil {
 		return err
 	}
 	if s.DryRun {

@@ -1,0 +1,106 @@
+package session
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"forge/engine/graph"
+	"forge/engine/label"
+	"forge/engine/stamp"
+	"forge/engine/step"
+	"forge/engine/wire"
+)
+
+// A plan is what lets a build after an edit to a source skip loading. It is written for each request that loads, and
+// holds what loading looked at and printed, the requested targets, and their steps. Only the binary that wrote it
+// reads it. Keys are computed from these steps as from any others.
+const planHeader = "forge-plan 1"
+
+// goal is a requested target.
+type goal struct {
+	label label.Label
+	tree  *step.Step
+}
+
+func goalsOf(targets []*graph.Node) []goal {
+	goals := make([]goal, len(targets))
+	for i, n := range targets {
+		goals[i] = goal{n.Label, n.Tree}
+	}
+	return goals
+}
+
+func treesOf(goals []goal) []*step.Step {
+	trees := make([]*step.Step, len(goals))
+	for i, g := range goals {
+		trees[i] = g.tree
+	}
+	return trees
+}
+
+func (o *Options) planName(r Request) string { return "plan " + o.indexName(r) }
+
+// makePlan loads a request, and stores its plan whatever becomes of the steps: the next edit may be to mend one.
+func (s *Session) makePlan(ctx context.Context, request Request) ([]goal, error) {
+	g, err := s.Plan(request.Patterns)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkDeliverable(g.Requested, request.OutDir); err != nil {
+		return nil, err
+	}
+	if _, err := s.Services(ctx); err != nil {
+		return nil, err
+	}
+	goals, messages := goalsOf(g.Requested), slices.Clone(s.messages)
+	if looks, ok := s.Workspace.Files.Looks(); ok && !s.DryRun {
+		s.saveLater(s.planName(request), func() []byte { return encodePlan(s.Actions(), looks, messages, goals) })
+	}
+	return goals, nil
+}
+
+func encodePlan(codec step.Codec, looks stamp.Looks, messages []string, goals []goal) []byte {
+	w := wire.NewWriter(planHeader)
+	w.Text(self())
+	looks.Encode(w)
+	w.Texts(messages)
+	w.Len(len(goals))
+	for _, g := range goals {
+		w.Text(g.label.Package)
+		w.Text(g.label.Name)
+	}
+	if !codec.Encode(w, treesOf(goals)) {
+		return nil
+	}
+	return w.Finish()
+}
+
+// recallPlan returns the goals of a request if loading would give the same again. It shows what loading printed.
+func (s *Session) recallPlan(request Request) ([]goal, bool) {
+	r := wire.NewReader(planHeader, s.Cache.State(s.planName(request)))
+	if !writtenBySelf(r) {
+		return nil, false
+	}
+	looks, messages := stamp.DecodeLooks(r), r.Texts()
+	goals := make([]goal, r.Len())
+	for i := range goals {
+		goals[i].label = label.Label{Package: r.Text(), Name: r.Text()}
+	}
+	var trees []*step.Step
+	var decoding sync.WaitGroup
+	decoding.Go(func() { trees = s.Actions().Decode(r) })
+	if !s.Workspace.LoadsAlike(looks) || slices.ContainsFunc(goals, func(g goal) bool { return s.Workspace.CheckOutPath(g.label) != nil }) {
+		return nil, false
+	}
+	if decoding.Wait(); r.Finish() != nil {
+		return nil, false
+	}
+	for i := range goals {
+		goals[i].tree = trees[i]
+	}
+	for _, message := range messages {
+		s.say(message)
+	}
+	return goals, true
+}

@@ -1,0 +1,219 @@
+package step
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"forge/engine/label"
+	"forge/engine/wire"
+)
+
+// Codec writes graphs of steps and reads them back. It holds a zero value of each action that it can write. Types are
+// stored as positions in it and fields have no names, so only the same binary may read what one has written.
+type Codec []Action
+
+// A reference to a step is one of these, or firstKnown plus the number of steps that were complete before it.
+const (
+	noStep = iota
+	newStep
+	firstKnown
+)
+
+// Encode writes roots and all that they need. It reports false, and leaves w useless, if an action is not in c, is
+// not plain data, or may hold a secret.
+func (c Codec) Encode(w *wire.Writer, roots []*Step) bool {
+	e := encoder{Writer: w, types: c.types(), known: map[*Step]int{}, ok: true}
+	e.value(reflect.ValueOf(roots), true)
+	return e.ok
+}
+
+// Decode reads what Encode wrote. The steps are only sound if r then is.
+func (c Codec) Decode(r *wire.Reader) (roots []*Step) {
+	d := decoder{Reader: r, types: c.types()}
+	d.value(reflect.ValueOf(&roots).Elem())
+	return roots
+}
+
+func (c Codec) types() []reflect.Type {
+	types := make([]reflect.Type, len(c))
+	for i, action := range c {
+		types[i] = reflect.TypeOf(action)
+	}
+	return types
+}
+
+type encoder struct {
+	*wire.Writer
+	types []reflect.Type
+	known map[*Step]int
+	ok    bool
+}
+
+func (e *encoder) step(s *Step) {
+	if s == nil {
+		e.Uint(noStep)
+		return
+	}
+	if n, ok := e.known[s]; ok {
+		e.Uint(uint64(firstKnown + n))
+		return
+	}
+	kind := slices.Index(e.types, reflect.TypeOf(s.Action))
+	if e.ok = e.ok && kind >= 0; !e.ok {
+		return
+	}
+	e.Uint(newStep)
+	e.Text(s.Owner.Package)
+	e.Text(s.Owner.Name)
+	e.Text(s.Name)
+	e.value(reflect.ValueOf(&s.Traits).Elem(), true)
+	e.Uint(uint64(kind))
+	e.value(reflect.ValueOf(s.Action), true)
+	e.known[s] = len(e.known)
+}
+
+// value writes v. What is keyed is in the step's record already, but an address that is not may hold a password.
+func (e *encoder) value(v reflect.Value, keyed bool) {
+	switch kind := v.Kind(); {
+	case kind == reflect.String:
+		e.Text(v.String())
+		e.ok = e.ok && (keyed || !strings.Contains(v.String(), "://") || !strings.ContainsAny(v.String(), "@?"))
+	case kind == reflect.Bool:
+		e.Bool(v.Bool())
+	case v.CanInt():
+		e.Uint(uint64(v.Int()))
+	case v.CanUint():
+		e.Uint(v.Uint())
+	case v.Type() == stepType:
+		e.ok = e.ok && keyed
+		e.step(v.Interface().(*Step))
+	case kind == reflect.Struct:
+		for _, f := range fieldsOf(v.Type()) {
+			e.value(v.Field(f.index), keyed && f.keyed)
+		}
+	case kind == reflect.Array:
+		e.elements(v, keyed)
+	case kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map:
+		if e.Bool(!v.IsNil()); !v.IsNil() {
+			e.referent(v, keyed)
+		}
+	default:
+		e.ok = false
+	}
+}
+
+func (e *encoder) referent(v reflect.Value, keyed bool) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		e.value(v.Elem(), keyed)
+	case reflect.Slice:
+		e.Len(v.Len())
+		e.elements(v, keyed)
+	default:
+		// In the order of the key, so that the decoder meets the inputs in theirs.
+		e.Len(v.Len())
+		for _, key := range sortedKeys(v) {
+			e.value(key, keyed)
+			e.value(v.MapIndex(key), keyed)
+		}
+	}
+}
+
+func (e *encoder) elements(v reflect.Value, keyed bool) {
+	for i := range v.Len() {
+		e.value(v.Index(i), keyed)
+	}
+}
+
+type decoder struct {
+	*wire.Reader
+	types  []reflect.Type
+	known  []*Step
+	inputs []*Step // of the steps being read, innermost last
+}
+
+func (d *decoder) step() *Step {
+	switch ref := d.Uint(); {
+	case ref == noStep:
+		return nil
+	case ref == newStep:
+		return d.newStep()
+	case ref-firstKnown < uint64(len(d.known)):
+		return d.known[ref-firstKnown]
+	}
+	d.Fail()
+	return nil
+}
+
+func (d *decoder) newStep() *Step {
+	s := &Step{Owner: label.Label{Package: d.Text(), Name: d.Text()}, Name: d.Text()}
+	d.value(reflect.ValueOf(&s.Traits).Elem())
+	kind, first := d.Uint(), len(d.inputs)
+	if kind >= uint64(len(d.types)) {
+		d.Fail()
+		return nil
+	}
+	action := reflect.New(d.types[kind]).Elem()
+	if d.value(action); len(d.inputs) > first {
+		s.Inputs, d.inputs = slices.Clone(d.inputs[first:]), d.inputs[:first]
+	}
+	s.Action, d.known = action.Interface().(Action), append(d.known, s)
+	return s
+}
+
+// value reads into v, which is zero.
+func (d *decoder) value(v reflect.Value) {
+	switch kind := v.Kind(); {
+	case kind == reflect.String:
+		v.SetString(d.Text())
+	case kind == reflect.Bool:
+		v.SetBool(d.Bool())
+	case v.CanInt():
+		v.SetInt(int64(d.Uint()))
+	case v.CanUint():
+		v.SetUint(d.Uint())
+	case v.Type() == stepType:
+		if s := d.step(); s != nil {
+			v.Set(reflect.ValueOf(s))
+			d.inputs = append(d.inputs, s)
+		}
+	case kind == reflect.Struct:
+		for i := range v.NumField() {
+			d.value(v.Field(i))
+		}
+	case kind == reflect.Array:
+		d.elements(v)
+	case d.Bool():
+		d.referent(v)
+	}
+}
+
+func (d *decoder) referent(v reflect.Value) {
+	switch t := v.Type(); t.Kind() {
+	case reflect.Pointer:
+		v.Set(reflect.New(t.Elem()))
+		d.value(v.Elem())
+	case reflect.Slice:
+		n := d.Len()
+		v.Set(reflect.MakeSlice(t, n, n))
+		d.elements(v)
+	case reflect.Map:
+		v.Set(reflect.MakeMap(t))
+		key, value := reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem()
+		for range d.Len() {
+			value.SetZero()
+			d.value(key)
+			d.value(value)
+			v.SetMapIndex(key, value)
+		}
+	default:
+		d.Fail()
+	}
+}
+
+func (d *decoder) elements(v reflect.Value) {
+	for i := range v.Len() {
+		d.value(v.Index(i))
+	}
+}
