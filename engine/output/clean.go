@@ -22,6 +22,9 @@ func isOutPath(p string) bool { return fs.ValidPath(p) && strings.HasPrefix(p, l
 
 // rescue moves what forge did not write out of dir, which is about to go.
 func (f *Folder) rescue(dir string) error {
+	if err := f.refuseLinks(path.Dir(dir)); err != nil {
+		return err
+	}
 	strays, err := f.strays(dir)
 	if err != nil || len(strays) == 0 {
 		return err

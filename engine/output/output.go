@@ -44,7 +44,10 @@ type Folder struct {
 // Open locks the forge-out of the workspace at root. Files written there will have the time epoch.
 func Open(ctx context.Context, root string, s *store.Store, r *report.Reporter, epoch time.Time) (*Folder, error) {
 	f := &Folder{root: root, store: s, reporter: r, epoch: epoch}
-	err := os.MkdirAll(f.abs(home), 0o777)
+	err := f.refuseLinks(home)
+	if err == nil {
+		err = os.MkdirAll(f.abs(home), 0o777)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +83,16 @@ func (f *Folder) Close() error {
 }
 
 func (f *Folder) abs(p string) string { return f.root + "/" + p }
+
+// refuseLinks checks the way from forge-out to dir. A checkout can bring a link there, to any folder of the user's.
+func (f *Folder) refuseLinks(dir string) error {
+	for ; dir != label.OutFolder; dir = path.Dir(dir) {
+		if _, err := os.Readlink(f.abs(dir)); err == nil {
+			return fmt.Errorf("%s is a link, which forge did not make; delete it", dir)
+		}
+	}
+	return nil
+}
 
 // temp returns a fresh name in the scratch folder.
 func (f *Folder) temp() (string, error) {

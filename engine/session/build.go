@@ -101,6 +101,9 @@ func (s *Session) deliver(ctx context.Context, goals []goal, outDir string) (bui
 
 // Output locks forge-out.
 func (s *Session) Output(ctx context.Context) (*output.Folder, error) {
+	if err := s.Workspace.CheckOutFolder(); err != nil {
+		return nil, &load.Error{Err: err}
+	}
 	services, err := s.Services(ctx)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"forge/engine/label"
 	"forge/engine/stamp"
 )
 
@@ -37,10 +38,30 @@ func (w *Workspace) Stat(p string) (stamp.Stamp, error) {
 		return s, err
 	}
 	real, err := filepath.EvalSymlinks(w.Abs(p))
-	if err == nil && !holds(w.Root, real) && !slices.ContainsFunc(w.LinkTargets, func(dir string) bool { return holds(dir, real) }) {
+	if err == nil && !holds(w.Root, real) && !w.allows(real) {
 		err = &OutsideError{p, real}
 	}
 	return s, err
+}
+
+func (w *Workspace) allows(real string) bool {
+	return slices.ContainsFunc(w.LinkTargets, func(dir string) bool { return holds(dir, real) })
+}
+
+// CheckOutFolder refuses a forge-out that is a link, unless the user has allowed where it leads. Results would replace
+// what is there.
+func (w *Workspace) CheckOutFolder() error {
+	out := w.Abs(label.OutFolder)
+	target, err := os.Readlink(out)
+	if err != nil {
+		return nil //nolint:nilerr // it is no link
+	}
+	if real, err := filepath.EvalSymlinks(out); err != nil {
+		return fmt.Errorf("%s is a link to %s, which leads nowhere; delete it", label.OutFolder, target)
+	} else if !w.allows(real) {
+		return fmt.Errorf("%s is a link to %s; delete it, or allow results there with --follow-links-to DIR", label.OutFolder, real)
+	}
+	return nil
 }
 
 // ReadFile returns the contents of the file that p leads to.
