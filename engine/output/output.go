@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -131,6 +132,9 @@ func (f *Folder) Put(ctx context.Context, dir string, manifest digest.Blob) (sta
 }
 
 func (f *Folder) write(ctx context.Context, dir string, manifest digest.Blob) (stamp.List, error) {
+	if strings.HasPrefix(dir, home+"/") || strings.HasPrefix(dir, ignore+"/") {
+		return nil, errors.New("forge keeps its own files there; rename the package")
+	}
 	t, err := f.store.Tree(ctx, manifest)
 	if err != nil {
 		return nil, err

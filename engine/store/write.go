@@ -52,14 +52,6 @@ func (w *Writer) Blob() digest.Blob {
 	return digest.Blob{Digest: digest.Digest(w.hash.Sum(nil)), Size: w.size}
 }
 
-// Reset forgets what has been written.
-func (w *Writer) Reset() error {
-	w.hash.Reset()
-	w.size = 0
-	_, err := w.file.Seek(0, io.SeekStart)
-	return errors.Join(err, w.file.Truncate(0))
-}
-
 // Commit publishes the blob.
 func (w *Writer) Commit() (digest.Blob, error) {
 	if err := w.file.Close(); err != nil {
