@@ -30,8 +30,8 @@ func Functions() []Function {
 		{"union", "ss", "X, Y", "also X + Y", func(a Args) (Set, error) { maps.Copy(a.Sets[0], a.Sets[1]); return a.Sets[0], nil }},
 		{"intersect", "ss", "X, Y", "also X ^ Y", func(a Args) (Set, error) { return a.Sets[0].Where(a.Sets[1].Has), nil }},
 		{"except", "ss", "X, Y", "also X - Y", func(a Args) (Set, error) {
-			for key := range a.Sets[1] {
-				delete(a.Sets[0], key)
+			for n := range a.Sets[1] {
+				delete(a.Sets[0], n)
 			}
 			return a.Sets[0], nil
 		}},
@@ -46,7 +46,7 @@ func walk(from Set, depth int, next func(*graph.Node) []*graph.Node) Set {
 		for _, n := range round {
 			for _, m := range next(n) {
 				if !found.Has(m) {
-					found[keyOf(m)], following = m, append(following, m)
+					found[m], following = true, append(following, m)
 				}
 			}
 		}
@@ -63,33 +63,33 @@ func Deps(from Set, depth int) Set {
 // ReverseDeps returns what in Deps(universe) is in of or depends on it, up to depth if that is not negative.
 func ReverseDeps(universe, of Set, depth int) Set {
 	universe = Deps(universe, -1)
-	users := map[label.Ref][]*graph.Node{}
-	for _, n := range universe {
+	users := map[*graph.Node][]*graph.Node{}
+	for n := range universe {
 		for _, dep := range n.Deps {
-			users[keyOf(dep)] = append(users[keyOf(dep)], n)
+			users[dep] = append(users[dep], n)
 		}
 	}
-	return walk(of.Where(universe.Has), depth, func(n *graph.Node) []*graph.Node { return users[keyOf(n)] })
+	return walk(of.Where(universe.Has), depth, func(n *graph.Node) []*graph.Node { return users[n] })
 }
 
 func somePath(a Args) (Set, error) {
 	from, to := a.Sets[0], a.Sets[1]
-	cameFrom := map[label.Ref]*graph.Node{}
+	cameFrom := map[*graph.Node]*graph.Node{}
 	var end *graph.Node
 	walk(from, -1, func(n *graph.Node) []*graph.Node {
 		if end == nil && to.Has(n) {
 			end = n
 		}
 		for _, dep := range n.Deps {
-			if cameFrom[keyOf(dep)] == nil && !from.Has(dep) {
-				cameFrom[keyOf(dep)] = n
+			if cameFrom[dep] == nil && !from.Has(dep) {
+				cameFrom[dep] = n
 			}
 		}
 		return n.Deps
 	})
 	path := Set{}
-	for n := end; n != nil; n = cameFrom[keyOf(n)] {
-		path[keyOf(n)] = n
+	for n := end; n != nil; n = cameFrom[n] {
+		path[n] = true
 	}
 	return path, nil
 }

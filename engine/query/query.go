@@ -13,27 +13,24 @@ import (
 	"forge/engine/suggest"
 )
 
-// Set is some targets and sources.
-type Set map[label.Ref]*graph.Node
-
-// keyOf identifies a node across the graphs of several patterns.
-func keyOf(n *graph.Node) label.Ref { return label.Ref{Label: n.Label, Source: n.IsSource()} }
+// Set is some targets and sources of one graph.
+type Set map[*graph.Node]bool
 
 // SetOf returns the set of the given nodes.
 func SetOf(nodes ...*graph.Node) Set {
 	s := make(Set, len(nodes))
 	for _, n := range nodes {
-		s[keyOf(n)] = n
+		s[n] = true
 	}
 	return s
 }
 
 // Has reports whether n is in the set.
-func (s Set) Has(n *graph.Node) bool { return s[keyOf(n)] != nil }
+func (s Set) Has(n *graph.Node) bool { return s[n] }
 
 // Sorted returns the nodes by label, a target before a source of the same name.
 func (s Set) Sorted() []*graph.Node {
-	return slices.SortedFunc(maps.Values(s), func(a, b *graph.Node) int {
+	return slices.SortedFunc(maps.Keys(s), func(a, b *graph.Node) int {
 		return cmp.Or(label.Compare(a.Label, b.Label), cmp.Compare(Kind(a), Kind(b)))
 	})
 }
@@ -41,7 +38,7 @@ func (s Set) Sorted() []*graph.Node {
 // Where returns the nodes that keep accepts.
 func (s Set) Where(keep func(*graph.Node) bool) Set {
 	kept := maps.Clone(s)
-	maps.DeleteFunc(kept, func(_ label.Ref, n *graph.Node) bool { return !keep(n) })
+	maps.DeleteFunc(kept, func(n *graph.Node, _ bool) bool { return !keep(n) })
 	return kept
 }
 
@@ -72,7 +69,7 @@ type Args struct {
 
 // Evaluator evaluates queries.
 type Evaluator struct {
-	// Load returns the nodes that a label or pattern selects.
+	// Load returns the nodes that a label or pattern selects, always from the same graph.
 	Load      func(pattern string) ([]*graph.Node, error)
 	Functions []Function
 }
@@ -92,16 +89,16 @@ func (ev Evaluator) Eval(text string) ([]*graph.Node, error) {
 
 // inOrder returns the nodes of a shortest path from its start. Each has only the next among its dependencies.
 func inOrder(path Set) (nodes []*graph.Node) {
-	before := map[label.Ref]*graph.Node{}
+	before := map[*graph.Node]*graph.Node{}
 	var last *graph.Node
-	for _, n := range path {
+	for n := range path {
 		if next := slices.IndexFunc(n.Deps, path.Has); next >= 0 {
-			before[keyOf(n.Deps[next])] = n
+			before[n.Deps[next]] = n
 		} else {
 			last = n
 		}
 	}
-	for n := last; n != nil; n = before[keyOf(n)] {
+	for n := last; n != nil; n = before[n] {
 		nodes = append(nodes, n)
 	}
 	slices.Reverse(nodes)
