@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"syscall"
 
 	"forge/engine/report"
 	"forge/engine/sandbox"
@@ -63,6 +64,10 @@ func (j *Job) hint(ctx context.Context, x *step.Services, err error) string {
 	}
 	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.OutOfMemory {
 		return "; run fewer jobs at once, with a lower -j or a higher memory_per_job"
+	}
+	// A shell reports a child's signal as its own status.
+	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && (exit.Status.Signal() == syscall.SIGXFSZ || exit.Status.ExitStatus() == 128+int(syscall.SIGXFSZ)) {
+		return fmt.Sprintf("; it wrote a file of more than %d bytes; --max-unpacked-size raises the limit", x.Limits.UnpackedBytes)
 	}
 	for _, in := range j.Inputs {
 		for _, e := range in.Tree.Entries() {

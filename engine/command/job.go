@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -16,7 +14,6 @@ import (
 	"forge/engine/label"
 	"forge/engine/sandbox"
 	"forge/engine/step"
-	"forge/engine/suggest"
 	"forge/engine/tree"
 )
 
@@ -109,6 +106,7 @@ func (j *Job) Run(ctx context.Context, x *step.Services, adjust func(*sandbox.Co
 	defer func() { err = errors.Join(err, s.remove()) }()
 	c := &s.command
 	c.Time, c.Timeout = s.epoch, j.Timeout
+	c.MaxFileSize = x.Limits.UnpackedBytes
 	c.Jobs, c.MemoryPerJob = x.Jobs, j.MemoryPerJob
 
 	searchPath, hasBash := RootPath, j.Root != nil && j.RootHas("bash")
@@ -149,55 +147,9 @@ func (j *Job) Run(ctx context.Context, x *step.Services, adjust func(*sandbox.Co
 	if err := x.Sandbox.Run(ctx, c); err != nil {
 		return nil, err
 	}
+	// Without a sandbox, the command could have put a link to the user's files in the folder's place.
+	if x.Sandbox.Unconfined() && outDir != "" && !isFolder(strings.TrimSuffix(out, "/"+outDir), outDir) {
+		return nil, fmt.Errorf("the command removed or replaced %s, the folder for its outputs", outDir)
+	}
 	return j.collect(ctx, x, out)
-}
-
-// MissingError reports a command that succeeded without making one of its outputs.
-type MissingError struct {
-	Path string // from the working folder
-	Hint string
-}
-
-func (e *MissingError) Error() string { return "the command did not make " + e.Path + e.Hint }
-
-// collect stores the outputs, which are in the host's folder dir.
-func (j *Job) collect(ctx context.Context, x *step.Services, dir string) (*tree.Tree, error) {
-	b := tree.NewBuilder()
-	// Parents first: an output inside another one has been moved away with it.
-	for _, name := range slices.Sorted(slices.Values(j.Outs)) {
-		name = strings.TrimSuffix(name, "/")
-		if _, ok := b.Lookup(name); ok && name != "." {
-			continue
-		}
-		if !isReachable(dir, name) {
-			return nil, &MissingError{path.Join(j.OutDir, name), suggest.Hint(path.Base(name), namesIn(dir, path.Dir(name)))}
-		}
-		if err := x.Store.Import(ctx, b, name, dir+"/"+name); err != nil {
-			return nil, fmt.Errorf("store the outputs: %w", err)
-		}
-	}
-	return b.Tree(), nil
-}
-
-// isReachable reports whether name exists in dir, with no link among its parents. Out here, such a link would lead to
-// the host's files.
-func isReachable(dir, name string) bool {
-	for p := path.Dir(name); p != "."; p = path.Dir(p) {
-		if info, err := os.Lstat(dir + "/" + p); err != nil || !info.IsDir() {
-			return false
-		}
-	}
-	_, err := os.Lstat(dir + "/" + name)
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
-func namesIn(dir, sub string) (names []string) {
-	if root, err := os.OpenRoot(dir); err == nil {
-		defer root.Close()
-		entries, _ := fs.ReadDir(root.FS(), sub) // only for a hint
-		for _, e := range entries {
-			names = append(names, e.Name())
-		}
-	}
-	return names
 }

@@ -142,6 +142,37 @@ func TestOutputIsBounded(t *testing.T) {
 	}
 }
 
+func TestFilesAreBounded(t *testing.T) {
+	for _, unconfined := range []bool{false, true} {
+		b := newBench(t, unconfined)
+		b.Limits.UnpackedBytes, b.Limits.Entries = 1000, 10
+		for _, c := range [][2]string{
+			{"yes >$TMPDIR/scratch", "--max-unpacked-size"},
+			{"yes >o/a; true", "--max-unpacked-size"},
+			{"truncate -s 600 o/a o/b", "--max-unpacked-size"},
+			{"touch o/{0..9}", "--max-entries"},
+		} {
+			if _, err := b.run(Job{Script: "cd forge-out/p/t; " + c[0], Outs: []string{"o/"}}); !strings.Contains(fmt.Sprint(err), c[1]) {
+				t.Errorf("%s: got %v, want %s", c[0], err, c[1])
+			}
+		}
+		// The limit is not on what forge itself lays out.
+		big := b.part("p", "in", strings.Repeat("x", 2000))
+		must(b.run(Job{Script: "head -c 1000 p/in >forge-out/p/t/o", Outs: []string{"o"}, Inputs: []tree.Part{big}}))
+	}
+}
+
+func TestOutputsAreNeverTakenThroughALink(t *testing.T) {
+	b, mine := newBench(t, true), t.TempDir()
+	if err := os.WriteFile(mine+"/o", nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	_, err := b.run(Job{Script: "rmdir forge-out/p/t; ln -s " + Quote(mine) + " forge-out/p/t", Outs: []string{"o"}})
+	if _, gone := os.Stat(mine + "/o"); gone != nil || !strings.Contains(fmt.Sprint(err), "replaced forge-out/p/t") {
+		t.Errorf("got %v; the user's file: %v", err, gone)
+	}
+}
+
 func TestFailedJobIsSaved(t *testing.T) {
 	b := newBench(t, false)
 	_, err := b.run(Job{Script: `echo "$A"; cat p/in; exit 3`, Env: map[string]string{"A": "a"}, Inputs: []tree.Part{b.part("p", "in", "in\n")}})

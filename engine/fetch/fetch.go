@@ -6,6 +6,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -25,6 +26,10 @@ type Options struct {
 	// Mirror returns the URLs that the user's configuration gives a mirror
 	// name, or none. FORGE_MIRROR_<NAME> overrides it. It may be nil.
 	Mirror func(name string) ([]string, error)
+	// MaxSize, if positive, bounds every file: --max-unpacked-size.
+	MaxSize int64
+	// TempDir is where Bytes keeps its file, and is made if need be. By default it is the system's.
+	TempDir string
 }
 
 // A Client downloads files. It is safe for concurrent use.
@@ -90,7 +95,7 @@ func (c *Client) Download(ctx context.Context, req Request, path string) (Result
 	if err != nil {
 		return Result{}, err
 	}
-	out, err := openPartial(path, req)
+	out, err := openPartial(path, req, c.opts.MaxSize)
 	if err != nil {
 		return Result{}, err
 	}
@@ -158,6 +163,9 @@ func (c *Client) attempt(ctx context.Context, s *source, out *partial) error {
 	case viaHTTP:
 		err = c.get(ctx, s, out)
 	}
+	if errors.Is(err, errTooLong) {
+		return errors.Join(&finalError{err}, out.reset())
+	}
 	got := out.result().Hex()
 	if err != nil || out.req.SHA256 == "" || got == out.req.SHA256 {
 		return err
@@ -180,7 +188,11 @@ func (c *Client) attempt(ctx context.Context, s *source, out *partial) error {
 // Bytes downloads a file of at most limit bytes that has no pin, such as a
 // package index. errors.Is(err, ErrNotFound) tells that it does not exist.
 func (c *Client) Bytes(ctx context.Context, url string, limit int64) ([]byte, error) {
-	dir, err := os.MkdirTemp("", "forge-fetch-")
+	parent := cmp.Or(c.opts.TempDir, os.TempDir())
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(parent, "forge-fetch-")
 	if err != nil {
 		return nil, err
 	}

@@ -205,6 +205,23 @@ func TestRetriesAreBounded(t *testing.T) {
 	}
 }
 
+func TestLongFilesAreRefusedAndNotKept(t *testing.T) {
+	endless := func(w http.ResponseWriter, r *http.Request) {
+		for r.Context().Err() == nil {
+			_, _ = w.Write(content)
+		}
+	}
+	announced := func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "99999999999") }
+	for _, handler := range []http.HandlerFunc{endless, announced} {
+		c, s, path := newClient(t), serve(t, handler), filepath.Join(t.TempDir(), "f")
+		c.opts.MaxSize = 4 << 20
+		wantError(t, downloadTo(t, c, pinned(s.URL+"/f"), path), "--max-unpacked-size")
+		if _, err := os.Stat(path); err == nil || len(s.seen()) != 1 {
+			t.Errorf("after %d requests, looking for the file gives %v", len(s.seen()), err)
+		}
+	}
+}
+
 func TestCancelEndsAStall(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	req := pinned(serve(t, stall).URL + "/f")

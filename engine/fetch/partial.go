@@ -28,6 +28,7 @@ var piecePool = sync.Pool{New: func() any { return new(piece) }}
 // A partial is a file being downloaded, with the hash of what it holds so far.
 type partial struct {
 	req     Request
+	limit   int64 // Options.MaxSize
 	path    string
 	file    *os.File
 	hash    hash.Hash
@@ -36,8 +37,8 @@ type partial struct {
 	resumed bool  // some of the bytes are older than the current attempt
 }
 
-func openPartial(path string, req Request) (*partial, error) {
-	p := &partial{req: req, path: path, hash: sha256.New()}
+func openPartial(path string, req Request, limit int64) (*partial, error) {
+	p := &partial{req: req, limit: limit, path: path, hash: sha256.New()}
 	return p, p.load()
 }
 
@@ -61,7 +62,7 @@ func (p *partial) replace(path string) error {
 	if err := errors.Join(p.file.Close(), os.Rename(path, p.path)); err != nil {
 		return &writeError{err}
 	}
-	p.resumed = false
+	p.resumed, p.total = false, 0
 	if err := p.load(); err != nil {
 		return err
 	}
@@ -80,9 +81,15 @@ func (p *partial) reset() error {
 	return nil
 }
 
+var errTooLong = errors.New("the file is longer")
+
+// checkSize refuses a file that has, or is announced to have, too many bytes.
 func (p *partial) checkSize(size int64) error {
-	if p.req.MaxSize > 0 && size > p.req.MaxSize {
-		return &finalError{fmt.Errorf("the file is longer than %d bytes", p.req.MaxSize)}
+	switch size = max(size, p.total); {
+	case p.req.MaxSize > 0 && size > p.req.MaxSize:
+		return fmt.Errorf("%w than %d bytes", errTooLong, p.req.MaxSize)
+	case p.limit > 0 && size > p.limit:
+		return fmt.Errorf("%w than %d bytes; --max-unpacked-size raises the limit", errTooLong, p.limit)
 	}
 	return nil
 }

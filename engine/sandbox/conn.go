@@ -31,13 +31,14 @@ type setup struct {
 // A request comes with descriptors: standard output and error, and standard
 // input if there is one.
 type request struct {
-	Argv, Env  []string
-	SearchPath string
-	Dir        string
-	Files      []File
-	Mounts     []Mount
-	Time       int64
-	Jobserver  bool
+	Argv, Env   []string
+	SearchPath  string
+	Dir         string
+	Files       []File
+	Mounts      []Mount
+	Time        int64
+	Jobserver   bool
+	MaxFileSize int64
 	// Chore, if set, is to be done in a machine's root instead.
 	Chore *chore
 }

@@ -246,7 +246,7 @@ func (w *process) run(c *Command) (reply, error) {
 	}
 	err = w.conn.send(&request{
 		Argv: c.Argv, Env: c.Env, SearchPath: c.SearchPath, Dir: c.Dir, Files: c.Files, Mounts: c.Mounts,
-		Time: max(c.Time.Unix(), 0), Jobserver: c.Jobs != nil,
+		Time: max(c.Time.Unix(), 0), Jobserver: c.Jobs != nil, MaxFileSize: c.MaxFileSize,
 	}, files...)
 	out.Close()
 	if err != nil {

@@ -64,6 +64,8 @@ type Command struct {
 	Stdout *os.File
 	// Timeout of zero means none.
 	Timeout time.Duration
+	// MaxFileSize, if positive, is how far a file may be written before the kernel sends SIGXFSZ.
+	MaxFileSize int64
 	// Jobs, if set, is shared with the command through a make jobserver. The
 	// caller holds one of its slots.
 	Jobs *jobs.Pool

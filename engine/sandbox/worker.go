@@ -170,6 +170,7 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 		}
 		defer unix.Close(int(files[len(files)-1]))
 	}
+	defer limitFileSize(r.MaxFileSize)()
 	w.forking.Lock()
 	pidfd := -1
 	pid, err := syscall.ForkExec(program, r.Argv, &syscall.ProcAttr{
@@ -194,6 +195,17 @@ func (w *worker) run(r *request, fds []int) (syscall.WaitStatus, error) {
 			return status, err
 		}
 	}
+}
+
+// limitFileSize lowers the worker's limit, which a command inherits, and returns a function that puts it back.
+func limitFileSize(size int64) (undo func()) {
+	var own unix.Rlimit
+	if size <= 0 || unix.Getrlimit(unix.RLIMIT_FSIZE, &own) != nil {
+		return func() {}
+	}
+	// A soft limit may be anything up to the hard one, so neither call can fail.
+	_ = unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: min(own.Cur, uint64(size)), Max: own.Max})
+	return func() { _ = unix.Setrlimit(unix.RLIMIT_FSIZE, &own) }
 }
 
 // awaitBriefly waits a moment for fd to become readable, without telling Go's

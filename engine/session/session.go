@@ -181,6 +181,7 @@ func (s *Session) Services(ctx context.Context) (*step.Services, error) {
 	if warning != "" {
 		s.Reporter.Printf("warning: %s", warning)
 	}
+	s.Fetch.MaxSize, s.Fetch.TempDir = s.Limits.UnpackedBytes, cache.TempPath()
 	s.services = &step.Services{
 		Store: cache, Jobs: slots, Fetcher: fetch.New(s.Fetch), Files: s.Workspace.Files, Root: s.Root, Limits: s.Limits,
 	}

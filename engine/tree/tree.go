@@ -156,7 +156,7 @@ func (t *Tree) Select(keep func(Entry) bool) *Tree {
 const maxLinks = 40
 
 // ErrLinkLoop means that a path passes through too many links.
-var ErrLinkLoop = errors.New("too many levels of symbolic links")
+var ErrLinkLoop = errors.New("too many levels of symbolic links: the limit is 40")
 
 // Follow returns the clean, link-free path that p stands for, whether or not anything is there. readLink gives the
 // target of the link at a clean path. As in a chroot, an absolute target starts at the root and ".." stops there.

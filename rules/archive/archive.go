@@ -69,6 +69,7 @@ type Visitor func(member *tar.Header, content io.Reader) error
 // given is sound only once Walk has returned nil.
 func Walk(ctx context.Context, f File, opts Options, visit Visitor) error {
 	w := &walker{ctx: ctx, slots: opts.Slots, progress: opts.Progress, budget: newBudget(opts.Limits), visit: visit}
+	w.unsurveyed = &f
 	if err := w.walk(f); err != nil {
 		return fmt.Errorf("read %s: %w", f.Name, err)
 	}
@@ -81,6 +82,24 @@ type walker struct {
 	progress *report.Task
 	budget   *budget
 	visit    Visitor
+	// unsurveyed is the whole archive, until survey has been through it.
+	unsurveyed *File
+}
+
+// survey goes through a suspect archive once and keeps nothing, so that it is
+// refused before its members have filled the memory or the disk. Any other
+// fault is left for the real pass to meet.
+func (w *walker) survey() error {
+	f := w.unsurveyed
+	if f == nil || !w.budget.suspects(f.Size) {
+		return nil
+	}
+	w.unsurveyed = nil
+	dry := &walker{ctx: w.ctx, slots: w.slots, budget: newBudget(w.budget.limits), visit: func(*tar.Header, io.Reader) error { return nil }}
+	if over, ok := errors.AsType[limitError](dry.walk(*f)); ok {
+		return over
+	}
+	return nil
 }
 
 func (w *walker) walk(f File) error {

@@ -276,9 +276,28 @@ func TestLimits(t *testing.T) {
 		{at.Compress(".gz", append(at.Tar(), make([]byte, 200_000)...)), "--max-unpacked-size"},
 		{at.Tar(slices.Repeat([]at.Member{at.Dir("a")}, 21)...), "--max-entries"},
 		{at.Tar(at.File(strings.Repeat("d/", 21)+"x", "")), "--max-entries"},
+		{at.Tar(at.Symlink("l", strings.Repeat("d/", 21)), at.File("l/x", "")), "--max-entries"},
 	} {
 		_, err := ToTree(t.Context(), hashes{}, file("x", test.data), opts)
 		wantError(t, err, test.flag)
+	}
+}
+
+func TestLimitsRefuseBeforeMuchIsKept(t *testing.T) {
+	opts := Options{Limits: step.Limits{UnpackedBytes: 16 << 20, Entries: 1600}}
+	large := slices.Repeat([]at.Member{at.File("a", make([]byte, 1<<20))}, 17)
+	many := slices.Repeat([]at.Member{at.File("a", "")}, 1601)
+	for flag, members := range map[string][]at.Member{"--max-unpacked-size": large, "--max-entries": many} {
+		visited := 0
+		count := func(*tar.Header, io.Reader) error { visited++; return nil }
+		wantError(t, Walk(t.Context(), file("x", at.Compress(".zst", at.Tar(members...))), opts, count), flag)
+		if visited > len(members)/10 {
+			t.Errorf("%s: visited %d of %d members first", flag, visited, len(members))
+		}
+		visited = 0
+		if err := Walk(t.Context(), file("x", at.Compress(".zst", at.Tar(members[1:]...))), opts, count); err != nil || visited != len(members)-1 {
+			t.Errorf("%s: at the limit, visited %d members: %v", flag, visited, err)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package archive
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -99,6 +100,9 @@ func (w *walker) member(h *tar.Header, content io.Reader) error {
 	name := h.Name
 	wanted, err := normalize(h)
 	if wanted && err == nil {
+		if err := cmp.Or(w.budget.imply(h), w.survey()); err != nil {
+			return err
+		}
 		err = explain(w.visit(h, cancellable{w.ctx, content}))
 	}
 	if err != nil {

@@ -133,7 +133,7 @@ func assemble(ctx context.Context, members []*member, limit *budget) (*tree.Tree
 		if err == nil {
 			err = put(b, e, filled)
 		}
-		// One deep name implies many folders.
+		// A link can imply folders that no name shows.
 		if err == nil && int64(b.Len()) > limit.entries {
 			err = limit.tooManyEntries()
 		}

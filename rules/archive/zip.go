@@ -31,6 +31,9 @@ func (w *walker) zip(f File) error {
 	} else if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
 		return explain(err)
 	}
+	if int64(len(z.File)) > w.budget.entries { // before a survey would read the directory again
+		return w.budget.tooManyEntries()
+	}
 	z.RegisterDecompressor(zipBzip2, zipDecompressor(bzipCodec))
 	z.RegisterDecompressor(zipZstd, zipDecompressor(zstdCodec))
 	if parts := condaParts(z); parts != nil {

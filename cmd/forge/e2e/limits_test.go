@@ -53,3 +53,18 @@ write_file(name = "x", content = str([len(str(x)), zip(range(1 << 60), "ab".elem
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestCommandLimits(t *testing.T) {
+	needSandbox(t)
+	w := newWorkspace(t, map[string]string{"BUILD.star": `
+genrule(name = "prints", outs = ["o"], cmd = "yes")
+genrule(name = "writes", outs = ["o"], cmd = "yes >$@")
+genrule(name = "sparse", outs = ["a", "b"], cmd = "truncate -s 100G $(OUTS)")
+genrule(name = "many", outs = ["d/", "d/1"], cmd = "cd $(RULEDIR)/d; touch 1 2 3")
+`})
+	w.fails(1, []string{"1000 bytes", "--max-log-size"}, "build", "//:prints", "--max-log-size=1000")
+	w.fails(1, []string{"1000 bytes", "--max-unpacked-size"}, "build", "//:writes", "--max-unpacked-size=1000")
+	w.fails(1, []string{"137438953472 bytes", "--max-unpacked-size"}, "build", "//:sparse")
+	w.fails(1, []string{"3 entries", "--max-entries"}, "build", "//:many", "--max-entries=3")
+	w.ok("build", "//:many", "--max-entries=4")
+}
