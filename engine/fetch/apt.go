@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -73,7 +74,10 @@ func (a apt) run(ctx context.Context, files []string) (output []byte, err error)
 	cmd := exec.CommandContext(ctx, a.helper, append([]string{"-qq", "-o", "Acquire::Retries=0", "download-file"}, files...)...)
 	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	// apt's transports are its children, and must stop with it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	// The signal for a killed forge comes when the thread that started the helper ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd.CombinedOutput()
 }

@@ -14,7 +14,10 @@ const goMirror = "go"
 func goProxies() []string {
 	list := os.Getenv("GOPROXY")
 	if list == "" {
-		out, _ := exec.Command("go", "env", "GOPROXY").Output() // with no go command, the mirror is simply unset
+		cmd := exec.Command("go", "env", "GOPROXY")
+		// Otherwise a go.mod here could have go download another version of itself, even under --offline.
+		cmd.Env = append(os.Environ(), "GOTOOLCHAIN=local")
+		out, _ := cmd.Output() // with no go command, the mirror is simply unset
 		list = strings.TrimSpace(string(out))
 	}
 	entries := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '|' })

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,7 +40,7 @@ func redirect(req *http.Request, via []*http.Request) error {
 	first, next := via[0].URL, req.URL
 	sameHost := strings.EqualFold(first.Hostname(), next.Hostname())
 	switch {
-	case first.Scheme == "https" && next.Scheme != "https":
+	case next.Scheme != "https" && slices.ContainsFunc(via, func(hop *http.Request) bool { return hop.URL.Scheme == "https" }):
 		return nil
 	case sameHost && first.Port() == next.Port():
 		return authorize(req, first)
@@ -149,7 +150,7 @@ func (c *Client) transfer(ctx context.Context, s *source, out *partial, alive fu
 	default:
 		return &statusError{code: code, retryAfter: retryAfter(resp.Header.Get("Retry-After"))}
 	}
-	if resp.ContentLength >= 0 {
+	if out.total = 0; resp.ContentLength >= 0 {
 		out.total = out.size + resp.ContentLength
 	}
 	return out.fill(ctx, resp.Body, alive)

@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -78,6 +79,18 @@ func TestCredentialsOfEachHop(t *testing.T) {
 		if user, _, _ := next.BasicAuth(); user != test.user {
 			t.Errorf("%s to %s: user %q, want %q", test.from, test.to, user, test.user)
 		}
+	}
+}
+
+func TestNoCredentialsOnceHTTPSIsLeft(t *testing.T) {
+	setNetrc(t, "machine b.test login me password secret")
+	var hops []*http.Request
+	for _, address := range []string{"http://a.test/f", "https://b.test/f", "http://b.test/f"} {
+		hops = append(hops, httptest.NewRequest(http.MethodGet, address, nil))
+	}
+	must(t, redirect(hops[2], hops[:2]))
+	if got := hops[2].Header.Get("Authorization"); got != "" {
+		t.Errorf("sent %q in the clear", got)
 	}
 }
 
