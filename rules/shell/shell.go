@@ -106,7 +106,7 @@ func shTest(c *rule.Context, a testAttrs) (rule.Result, error) {
 	if len(a.Src.Outs) != 1 || a.Src.Outs[0] == "." {
 		return rule.Result{}, fmt.Errorf("src: %s is not known to be one file", a.Src.Label)
 	}
-	spec.Program = pathsOf(a.Src)[0]
+	spec.Program = a.Src.Paths()[0]
 	args, err := e.words(a.Args)
 	if err != nil {
 		return rule.Result{}, fmt.Errorf("args: %w", err)

@@ -171,3 +171,9 @@ for i in range(12):
 	w.ok("build", "-j", "8", "//:all")
 	w.ok("build", "-j", "8", "--no-sandbox", "//:all")
 }
+
+func TestScriptNamedLikeAnOption(t *testing.T) {
+	needSandbox(t)
+	w := newWorkspace(t, map[string]string{"BUILD.star": `sh_test(name = "t", src = "-t.sh")`, "-t.sh": "true"})
+	w.ok("test", "//:t")
+}
