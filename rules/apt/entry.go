@@ -27,6 +27,8 @@ const (
 	packageField = "package"
 	// usesField names a provided package that is depended on, with a version that fits.
 	usesField = "uses"
+	// baseField names the essential packages, whose loss no relation would show.
+	baseField = "base"
 	repoField = "repo"
 )
 
@@ -76,6 +78,15 @@ func (p pin) encode(sol *resolve.Solution) lock.Entry {
 	entry := p.request()
 	for _, t := range sol.Provided {
 		entry = append(entry, lock.Line{usesField, t.Name, t.Version})
+	}
+	base := lock.Line{baseField}
+	for _, c := range sol.Choices {
+		if c.Essential && p.Essential {
+			base = append(base, c.Name)
+		}
+	}
+	if len(base) > 1 {
+		entry = append(entry, base)
 	}
 	for _, c := range sol.Choices {
 		line := lock.Line{packageField, c.Name, c.Version, c.Arch}

@@ -42,7 +42,7 @@ func (p pin) wanted() resolve.Request {
 }
 
 func (p pin) Fits(entry lock.Entry) bool {
-	asked := slices.DeleteFunc(slices.Clone(entry), func(l lock.Line) bool { return l[0] == packageField || l[0] == usesField })
+	asked := slices.DeleteFunc(slices.Clone(entry), func(l lock.Line) bool { return l[0] == packageField || l[0] == usesField || l[0] == baseField })
 	locked, err := p.decode(entry)
 	if err != nil || !slices.EqualFunc(asked, p.request(), slices.Equal) {
 		return false
@@ -50,6 +50,9 @@ func (p pin) Fits(entry lock.Entry) bool {
 	// Every locked package is demanded, so that this also finds two that conflict.
 	req := p.wanted()
 	req.Packages = slices.Clone(req.Packages)
+	for _, name := range slices.Concat(entry.All(baseField)...) {
+		req.Packages = append(req.Packages, index.Clause{{Name: name}})
+	}
 	var packages []*index.Package
 	for _, c := range locked.Choices {
 		packages, req.Packages = append(packages, c.Package), append(req.Packages, index.Clause{{Name: c.Name}})

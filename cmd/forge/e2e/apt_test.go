@@ -154,11 +154,14 @@ func TestQuerySaysWhyAPackageIsThere(t *testing.T) {
 }
 
 func TestAptLockThatLostALineIsStale(t *testing.T) {
-	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages("app 1; Depends: lib\nlib 1")}, wants(`["app"]`))
+	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages("app 1; Depends: lib\nlib 1\nbase 1; Essential: yes")}, wants(`["app"]`))
 	w.ok("lock")
 	whole := w.read("forge.lock")
 	last := strings.Index(whole, "  package lib")
-	for _, damaged := range []string{whole[:last], whole + whole[last:], whole[:len(whole)-130], strings.Replace(whole, "depends=lib", "depends=lib(", 1)} {
+	noBase := whole[:strings.Index(whole, "  package base")] + whole[last:]
+	for _, damaged := range []string{
+		whole[:last], noBase, whole + whole[last:], whole[:len(whole)-130], strings.Replace(whole, "depends=lib", "depends=lib(", 1),
+	} {
 		w.write("forge.lock", damaged)
 		w.fails(1, []string{"not pinned"}, "lock", "--check")
 		w.ok("lock")
