@@ -56,18 +56,6 @@ type Options struct {
 
 // Load loads the packages that the patterns need, and links targets to their dependencies. Its errors are *load.Error.
 func Load(loader *load.Loader, patterns []label.Pattern, options Options) (*Graph, error) {
-	var g *Graph
-	err := loader.Watch(func() (err error) {
-		g, err = loadGraph(loader, patterns, options)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return g, nil
-}
-
-func loadGraph(loader *load.Loader, patterns []label.Pattern, options Options) (*Graph, error) {
 	g := &Graph{loader: loader, nodes: map[label.Ref]*Node{}}
 	if err := g.Request(patterns, options); err != nil {
 		return nil, err
@@ -75,8 +63,13 @@ func loadGraph(loader *load.Loader, patterns []label.Pattern, options Options) (
 	return g, nil
 }
 
-// Request replaces g.Requested, and adds what those nodes need to the nodes that g has already.
+// Request replaces g.Requested, and adds what those nodes need to the nodes that g has already. After an
+// error, g must not be used.
 func (g *Graph) Request(patterns []label.Pattern, options Options) error {
+	return g.loader.Watch(func() error { return g.load(patterns, options) })
+}
+
+func (g *Graph) load(patterns []label.Pattern, options Options) error {
 	g.Requested = nil
 	for _, pattern := range patterns {
 		if err := g.request(pattern, options); err != nil {

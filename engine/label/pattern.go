@@ -57,10 +57,3 @@ func ParsePattern(text, current string) (Pattern, error) {
 	l, err := Parse(whole, current)
 	return Pattern{l, scope}, err
 }
-
-func (p Pattern) String() string {
-	if p.Scope == Below {
-		return "//" + path.Join(p.Package, "...")
-	}
-	return p.Label.String()
-}

@@ -72,7 +72,7 @@ func mountMachine(s *setup) (*os.File, error) {
 	return os.Open(dir)
 }
 
-// Run is Pool.Run in this machine. It ignores the command's Root.
+// Run is Pool.Run in this machine. It ignores the command's Root and Timeout.
 func (m *Machine) Run(ctx context.Context, c *Command) error {
 	endLease, err := m.worker.lend(ctx, c)
 	if err != nil {

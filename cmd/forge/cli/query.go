@@ -97,7 +97,10 @@ func (a *app) query(text string, use func([]*graph.Node) error) error {
 			if err == nil {
 				err = g.Request(patterns, graph.Options{Manual: true})
 			}
-			return g.Requested, err
+			if err != nil {
+				return nil, err
+			}
+			return g.Requested, nil
 		}}.Eval(text)
 		if err == nil {
 			err = s.Loader.CheckDefines()

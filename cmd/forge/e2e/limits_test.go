@@ -3,6 +3,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	"forge/rules/apt/apttest"
 )
 
 func TestStarlarkLimits(t *testing.T) {
@@ -39,6 +41,11 @@ func TestStarlarkLimits(t *testing.T) {
 	}
 }
 
+func TestQueryHasStarlarkLimits(t *testing.T) {
+	w := newWorkspace(t, map[string]string{"BUILD.star": "json.decode('[' * 10000000)"})
+	w.fails(2, []string{"over the limit of 32 MiB of stack"}, "query", "//:all")
+}
+
 func TestStarlarkWithinLimits(t *testing.T) {
 	w := newWorkspace(t, map[string]string{"BUILD.star": `
 x = []
@@ -67,4 +74,12 @@ genrule(name = "many", outs = ["d/", "d/1"], cmd = "cd $(RULEDIR)/d; touch 1 2 3
 	w.fails(1, []string{"137438953472 bytes", "--max-unpacked-size"}, "build", "//:sparse")
 	w.fails(1, []string{"3 entries", "--max-entries"}, "build", "//:many", "--max-entries=3")
 	w.ok("build", "//:many", "--max-entries=4")
+}
+
+func TestIndexLimit(t *testing.T) {
+	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages("lib 1; Description: " + strings.Repeat("x", 10_000))}, wants(`["lib"]`))
+	for _, limit := range []string{"10", "5000"} { // less than its packed size, and more
+		w.fails(1, []string{"Packages.gz", limit + " bytes", "--max-index-size"}, "lock", "--max-index-size", limit)
+	}
+	w.ok("lock", "--max-index-size=20KB")
 }
