@@ -38,13 +38,13 @@ func (e *expander) script(cmd string) (string, error) {
 	var w scriptWriter
 	for {
 		before, after, found := strings.Cut(cmd, "$")
-		if w.code(before); !found {
-			return w.String(), nil
+		if w.WriteString(before); !found {
+			return w.script()
 		}
 		variable := after[:min(1, len(after))]
 		switch cmd = after[len(variable):]; variable {
 		case "$":
-			w.code("$")
+			w.WriteString("$")
 			continue
 		case "(":
 			if variable, cmd, found = cutVariable(cmd); !found {

@@ -45,6 +45,7 @@ func TestBadExpansions(t *testing.T) {
 		"echo $(pwd)":          "write $$(pwd)",
 		"cat $(SRC)":           "did you mean SRCS?",
 		"cat $(SRCS":           "never closed",
+		"if $(location a (1))": "cannot tell how to quote ./a (1)",
 		"touch $@":             "$@ needs outs to be one file, not 2",
 		"$(location //p:pair)": "needs one file, not 2; use $(locations)",
 		"$(location :tre)":     "//:tre is not one of this target's inputs or outs (did you mean //:tree?)",
@@ -75,10 +76,14 @@ var placements = []string{
 	"x=$$(cat); printf %s \"$$x\" <<-'END'\n\tit's $<\n\tEND\nprintf '<%s>' $< \"$<\"",
 	`: $$((1<<2)) "it's" \"` + "\nprintf '<%s>' $< \"$<\"",
 	`case a in a) printf '<%s>' $<;; esac; x=$<; printf '<%s>' "$$x"`,
+	`printf '<%s>' "$$(case a in a) printf %s $<;; esac)" "$${U:-$<}"`,
+	`x=a$<; printf '<%s>' $${U:-$<} "$${x#a}$${U+$<}"`,
+	`x=$<$<; printf '<%s>' "$${x%$<}" "$${U:-"$<"}"`,
+	"x=$$(cat <<END\n<$${U:-$<}><$$(printf %s $<)>\nEND\n); printf %s \"$$x\"",
 }
 
 func TestNamesStayOneWord(t *testing.T) {
-	for _, name := range []string{"a b", `it's "x" (1)`, "$HOME $(id) `id`", `back\slash\\`, "é*?[a]{b,c}~;#&", "new\nline\t!"} {
+	for _, name := range []string{"a b", `it's "x" (1)`, "$HOME $(id) `id`", `back\slash\\`, "é*?[a]{b,c}{1..2}~;#&", "new\nline\t!"} {
 		var cmd strings.Builder
 		for _, placement := range placements {
 			cmd.WriteString(placement + "\necho\n")

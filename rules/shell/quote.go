@@ -1,9 +1,12 @@
 package shell
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
 
 	"forge/engine/command"
 )
@@ -11,82 +14,118 @@ import (
 // A scriptWriter builds a shell script from the user's code and from paths, which it quotes so that they stay text.
 type scriptWriter struct {
 	strings.Builder
-	scanner scanner
+	marked [][]string // the paths that wait for their quotes, each behind its mark
 }
 
-func (w *scriptWriter) code(text string) { w.WriteString(text) }
+// mark returns a plain word that holds the place of marked[i]. It cannot run on from a variable's name.
+func mark(i int) string { return markPrefix + strconv.Itoa(i) + "." }
+
+const markPrefix = ".forge-5f0c9e1d-path-"
 
 // paths writes one word for each path. Inside quotes they join the word that is open, with spaces between them.
 func (w *scriptWriter) paths(paths []string) {
-	text := strings.Join(paths, " ")
-	// Most names need no quotes, and then the script need not be scanned.
-	if slices.ContainsFunc(paths, func(p string) bool { return !command.IsPlain(p) }) {
-		w.scanner.advance(w.String())
-		text = w.scanner.quote(paths)
+	// Most names need no quotes, and then the script need not be parsed.
+	if !slices.ContainsFunc(paths, func(p string) bool { return !command.IsPlain(p) }) {
+		w.WriteString(strings.Join(paths, " "))
+		return
 	}
-	w.WriteString(text)
+	w.WriteString(mark(len(w.marked)))
+	w.marked = append(w.marked, paths)
 }
 
-// A place is a part of the shell's syntax with quoting rules of its own.
-type place uint8
-
-const (
-	bare place = iota // also inside ( ) and $( )
-	backticks
-	singleQuotes
-	doubleQuotes
-	dollarQuotes // bash's $'...'
-	comment
-	document    // <<END
-	rawDocument // <<'END'
-)
-
-// A scanner follows enough of the shell's syntax to tell what place a script has reached.
-type scanner struct {
-	at   int
-	open []place // innermost last
-	// documents are announced and not yet ended. Only the first can be open.
-	documents []hereDocument
-}
-
-type hereDocument struct {
-	end   string
-	place place
-}
-
-func (s *scanner) place() place {
-	if len(s.open) == 0 {
-		return bare
+// script returns the whole script, in which a shell's parser has told the place of each mark.
+func (w *scriptWriter) script() (string, error) {
+	if len(w.marked) == 0 {
+		return w.String(), nil
 	}
-	return s.open[len(s.open)-1]
+	parsed, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(w.String()), "")
+	if err != nil {
+		return "", fmt.Errorf("cannot tell how to quote %s, since the command is not valid at %w", strings.Join(w.marked[0], " "), err)
+	}
+	var within []syntax.Node // innermost last
+	var replacements []string
+	syntax.Walk(parsed, func(n syntax.Node) bool {
+		if n == nil {
+			within = within[:len(within)-1]
+			return true
+		}
+		within = append(within, n)
+		for _, after := range strings.Split(textOf(n), markPrefix)[1:] {
+			number, _, _ := strings.Cut(after, ".")
+			if i, err := strconv.ParseUint(number, 10, 31); err == nil && int(i) < len(w.marked) {
+				replacements = append(replacements, mark(int(i)), quote(w.marked[i], within))
+			}
+		}
+		return true
+	})
+	return strings.NewReplacer(replacements...).Replace(w.String()), nil
 }
 
-func (s *scanner) push(p place) { s.open = append(s.open, p) }
-
-func (s *scanner) pop() { s.open = s.open[:max(0, len(s.open)-1)] }
-
-// quote returns paths as they must be written at this place.
-func (s *scanner) quote(paths []string) string {
-	text := strings.Join(paths, " ")
-	switch s.place() {
-	case bare, backticks:
-		text = command.Join(paths)
-	case singleQuotes:
-		text = strings.ReplaceAll(text, "'", `'\''`)
-	case doubleQuotes:
-		text = escape(text, "\\$`\"")
-	case dollarQuotes:
-		text = escape(text, `\'`)
-	case document:
-		text = escape(text, "\\$`")
-	case comment:
-		text = strconv.Quote(text)
+// textOf returns the text of a node that has no others in it.
+func textOf(n syntax.Node) string {
+	switch n := n.(type) {
+	case *syntax.Lit:
+		return n.Value
+	case *syntax.SglQuoted:
+		return n.Value
+	case *syntax.Comment:
+		return n.Text
 	}
+	return ""
+}
+
+// quote returns paths as they must be written within the given nodes.
+func quote(paths []string, within []syntax.Node) string {
+	text := quoteInCommand(paths, within)
 	// The shell takes one level of backslashes off what stands between backticks.
-	if slices.Contains(s.open, backticks) {
-		text = escape(text, "\\$`")
+	for _, n := range within {
+		if inner, ok := n.(*syntax.CmdSubst); ok && inner.Backquotes {
+			text = escape(text, "\\$`")
+		}
 	}
 	return text
+}
+
+// quoteInCommand heeds only what lies inside the innermost command.
+func quoteInCommand(paths []string, within []syntax.Node) string {
+	text := strings.Join(paths, " ")
+	inDoubleQuotes := escape(text, "\\$`\"")
+	inParameter := false // as in ${x:-PATH}, where quotes count afresh
+	for i, n := range slices.Backward(within) {
+		switch n := n.(type) {
+		case *syntax.Comment:
+			return strconv.Quote(text)
+		case *syntax.SglQuoted:
+			if n.Dollar {
+				return escape(text, `\'`)
+			}
+			return strings.ReplaceAll(text, "'", `'\''`)
+		case *syntax.ParamExp:
+			inParameter = true
+		case *syntax.DblQuoted:
+			// bash expands braces as if the inner quotes of "${x:-"{a,b}"}" closed the outer ones.
+			if slices.ContainsFunc(within, func(n syntax.Node) bool { _, ok := n.(*syntax.ParamExp); return ok }) {
+				inDoubleQuotes = strings.NewReplacer(",", `","`, "..", `."".`).Replace(inDoubleQuotes)
+			}
+			if inParameter {
+				return `"` + inDoubleQuotes + `"`
+			}
+			return inDoubleQuotes
+		case *syntax.Redirect:
+			switch {
+			case within[i+1] != n.Hdoc:
+			case inParameter:
+				return `"` + inDoubleQuotes + `"`
+			case n.Word.Lit() == "" || strings.Contains(n.Word.Lit(), `\`): // <<'END' expands nothing
+				return text
+			default:
+				return escape(text, "\\$`")
+			}
+		case *syntax.Stmt:
+			return command.Join(paths)
+		}
+	}
+	return command.Join(paths)
 }
 
 func escape(text, special string) string {
@@ -98,87 +137,4 @@ func escape(text, special string) string {
 		b.WriteByte(c)
 	}
 	return b.String()
-}
-
-// advance scans what has been added to script since the last call.
-func (s *scanner) advance(script string) {
-	for s.at < len(script) {
-		s.at += s.token(script[:s.at], script[s.at:])
-	}
-}
-
-// token takes note of the token at the start of rest, and returns its length.
-func (s *scanner) token(before, rest string) int {
-	c, here := rest[0], s.place()
-	switch {
-	case c == '\n' && (here == document || here == rawDocument):
-		if line := before[strings.LastIndexByte(before, '\n')+1:]; strings.TrimLeft(line, "\t") == s.documents[0].end {
-			s.documents = s.documents[1:]
-			s.pop()
-			s.endLine()
-		}
-	case c == '\n' && here == comment:
-		s.pop()
-		s.endLine()
-	case c == '`' && slices.Contains(s.open, backticks):
-		s.open = s.open[:slices.Index(s.open, backticks)]
-	case c == '\\' && (slices.Contains(s.open, backticks) || here != singleQuotes && here != comment && here != rawDocument):
-		return 2
-	case c == '\'' && (here == singleQuotes || here == dollarQuotes), c == '"' && here == doubleQuotes:
-		s.pop()
-	case here == singleQuotes || here == dollarQuotes || here == comment || here == rawDocument:
-	case c == '`':
-		s.push(backticks)
-	case strings.HasPrefix(rest, "$(("):
-		// Arithmetic, where << announces no document.
-		return max(strings.Index(rest, "))")+2, 3)
-	case strings.HasPrefix(rest, "$("):
-		s.push(bare)
-		return 2
-	case here == bare || here == backticks:
-		return s.bareToken(before, rest)
-	}
-	return 1
-}
-
-func (s *scanner) bareToken(before, rest string) int {
-	const separators = " \t\n;&|()<>"
-	switch c := rest[0]; {
-	case c == '\n':
-		s.endLine()
-	case c == '\'':
-		s.push(singleQuotes)
-	case c == '"':
-		s.push(doubleQuotes)
-	case strings.HasPrefix(rest, "$'"):
-		s.push(dollarQuotes)
-		return 2
-	case c == '(':
-		s.push(bare)
-	case c == ')' && s.place() == bare:
-		s.pop()
-	case c == '#' && (before == "" || strings.IndexByte(separators, before[len(before)-1]) >= 0 && before[len(before)-1] != ')'):
-		s.push(comment)
-	case strings.HasPrefix(rest, "<<<"):
-		return 3
-	case strings.HasPrefix(rest, "<<"):
-		word := strings.TrimLeft(strings.TrimPrefix(rest[2:], "-"), " \t")
-		start := len(rest) - len(word)
-		if end := strings.IndexAny(word, separators); end >= 0 {
-			word = word[:end]
-		}
-		d := hereDocument{strings.NewReplacer("'", "", `"`, "", `\`, "").Replace(word), document}
-		if d.end != word {
-			d.place = rawDocument
-		}
-		s.documents = append(s.documents, d)
-		return start + len(word)
-	}
-	return 1
-}
-
-func (s *scanner) endLine() {
-	if len(s.documents) > 0 && !slices.Contains(s.open, document) {
-		s.push(s.documents[0].place)
-	}
 }
