@@ -23,6 +23,9 @@ const (
 	maxMemoryEntries = 50_000
 	// maxCopiedEntries is the point at which checking an unpacked copy beats making the files again.
 	maxCopiedEntries = 200
+	// maxMounts bounds the top-level names of the working folder that are kept read-only. Each takes a mount and a
+	// descriptor, and the kernel has only so many.
+	maxMounts = 500
 )
 
 // A stage puts one job's files where the sandbox can take them.
@@ -110,6 +113,8 @@ func (s *stage) lay(ctx context.Context, inputs []tree.Part, outDir string) (out
 		work, err := s.export(ctx, all)
 		s.mount(work, ".", true)
 		return work + "/" + outDir, err
+	case len(all.Entries()) > maxMounts && len(all.Children(".")) > maxMounts:
+		err = s.layWritable(ctx, all, outDir)
 	case fitsInMemory(all, maxMemoryEntries):
 		if err = s.Store.Prefetch(ctx, all.Contents()); err == nil {
 			err = s.layInMemory(ctx, all.Entries())
@@ -195,6 +200,20 @@ func (s *stage) layOnDisk(ctx context.Context, all *tree.Tree) error {
 		}
 	}
 	return s.layInMemory(ctx, links)
+}
+
+// layWritable makes a copy of the inputs the working folder itself. The folders that hold other mounts are still
+// mounted, since the sandbox would cover them with its own.
+func (s *stage) layWritable(ctx context.Context, all *tree.Tree, outDir string) error {
+	dir, err := s.export(ctx, all)
+	s.mount(dir, ".", true)
+	top, _, _ := strings.Cut(outDir, "/")
+	for _, e := range all.Children(".") {
+		if e.Kind == tree.Dir && (e.Path == top || e.Path == label.OutFolder) {
+			s.mount(dir+"/"+e.Path, e.Path, false)
+		}
+	}
+	return err
 }
 
 func (s *stage) export(ctx context.Context, t *tree.Tree) (string, error) {

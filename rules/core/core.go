@@ -52,6 +52,13 @@ func filegroup(c *rule.Context, a filegroupAttrs) (rule.Result, error) {
 			result.Dir = ""
 		}
 	}
+	// Groups that share members would otherwise double the list at each level.
+	seen := make(map[string]bool, len(result.Outs))
+	result.Outs = slices.DeleteFunc(result.Outs, func(out string) bool {
+		again := seen[out]
+		seen[out] = true
+		return again
+	})
 	if slices.ContainsFunc(a.Srcs, func(src *rule.Target) bool { return src.Outs == nil }) {
 		result.Outs = nil
 	}

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -82,4 +84,37 @@ func TestIndexLimit(t *testing.T) {
 		w.fails(1, []string{"Packages.gz", limit + " bytes", "--max-index-size"}, "lock", "--max-index-size", limit)
 	}
 	w.ok("lock", "--max-index-size=20KB")
+}
+
+func TestCommandWithMoreInputsThanDescriptors(t *testing.T) {
+	needSandbox(t)
+	w := newWorkspace(t, map[string]string{"big": strings.Repeat("x", 3<<20), "BUILD.star": `
+write_file(name = "small", content = "y")
+filegroup(name = "large", srcs = ["big"], modes = {"big": 0o600})
+genrule(name = "x", srcs = glob(["f*"]) + ["big", ":small", ":large"], outs = ["o"], cmd = "touch scratch; cat $(SRCS) | wc -c >$@")
+`})
+	for i := range 1100 {
+		w.write(fmt.Sprint("f", i), "z")
+	}
+	cmd := exec.Command("sh", "-c", `ulimit -n 1024 && exec "$0" build //:x`, w.command().Path)
+	cmd.Dir, cmd.Env = w.root, w.env
+	if o := finish(t, cmd); o.code != 0 {
+		t.Fatal(o.stderr)
+	}
+	if got, want := w.read("forge-out/x/o"), fmt.Sprintln(6<<20+1+1100); got != want {
+		t.Errorf("the command read %s bytes, want %s", got, want)
+	}
+}
+
+func TestGroupsThatShareMembersListEachOnce(t *testing.T) {
+	w := newWorkspace(t, map[string]string{"BUILD.star": `
+write_file(name = "c0")
+[filegroup(name = "c%d" % i, srcs = [":c%d" % (i - 1), ":c%d" % max(0, i - 2)]) for i in range(1, 20)]
+r = rule(lambda ctx: ctx.actions.write("o", str(ctx.attr.src.outs)), attrs = {"src": attr.label()})
+r(name = "x", src = ":c19")
+`})
+	w.ok("build", "//:x")
+	if got := w.read("forge-out/x/o"); got != `["c0"]` {
+		t.Errorf("got %.100s", got)
+	}
 }
