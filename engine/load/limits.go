@@ -26,7 +26,7 @@ func (l Limits) overMemory() error {
 }
 
 const (
-	// maxStack is reached by printing or freezing a value that is some 100,000 levels deep. Go ends the process at
+	// maxStack is reached by printing a list 50,000 levels deep, or freezing one of 400,000. Go ends the process at
 	// 1 GB, and the way there must last many times watchInterval.
 	maxStack      = 32 << 20
 	watchInterval = 10 * time.Millisecond
