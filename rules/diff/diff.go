@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"forge/engine/compare"
@@ -93,10 +92,14 @@ type hashOnly struct{}
 func (hashOnly) Put(r io.Reader) (digest.Blob, error)      { return digest.Read(r) }
 func (hashOnly) PutBytes(data []byte) (digest.Blob, error) { return digest.Of(data), nil }
 
-// opened returns the contents of a side that is a single archive, and any other side as it is.
-func (s Side) opened(ctx context.Context, services *step.Services) (Side, error) {
+// opened returns the contents of a side that is a single archive, and any other side as it is. An archive stays
+// shut if the other side holds it among more files.
+func (s Side) opened(ctx context.Context, services *step.Services, other Side) (Side, error) {
 	entries := s.tree.Entries()
 	if len(entries) != 1 || entries[0].Kind != tree.File {
+		return s, nil
+	}
+	if _, both := other.tree.Lookup(entries[0].Path); both && len(other.tree.Entries()) > 1 {
 		return s, nil
 	}
 	data, err := s.open(entries[0])
@@ -127,35 +130,44 @@ type Change struct {
 	Detail string `json:"change"`
 }
 
-// Compare returns the differences from a to b. Times are never compared.
-func Compare(ctx context.Context, services *step.Services, a, b Side, options Options) ([]Change, error) {
-	sides := [2]Side{a, b}
-	for i := range sides {
-		var err error
-		if sides[i], err = sides[i].opened(ctx, services); err != nil {
-			return nil, err
+// reduced returns the side's tree, less what the comparison leaves out.
+func (s Side) reduced(onDisk bool, options Options) (*tree.Tree, error) {
+	if !onDisk && !options.ContentOnly {
+		return s.tree, nil
+	}
+	var entries []tree.Entry
+	for _, e := range s.tree.Entries() {
+		plain := tree.Entry{Path: e.Path, Kind: e.Kind, Content: e.Content, Target: e.Target}
+		if !options.ContentOnly {
+			plain.Mode = store.DiskMode(e)
+		}
+		if store.OnDisk(e) {
+			entries = append(entries, plain)
 		}
 	}
+	return tree.Of(entries...)
+}
+
+// Compare returns the differences from a to b. Times are never compared.
+func Compare(ctx context.Context, services *step.Services, a, b Side, options Options) ([]Change, error) {
+	before, err := a.opened(ctx, services, b)
+	if err != nil {
+		return nil, err
+	}
+	after, err := b.opened(ctx, services, a)
+	if err != nil {
+		return nil, err
+	}
 	var trees [2]*tree.Tree
-	for i, s := range sides {
-		entries := slices.Clone(s.tree.Entries())
-		if sides[0].onDisk || sides[1].onDisk || options.ContentOnly {
-			entries = slices.DeleteFunc(entries, func(e tree.Entry) bool { return !store.OnDisk(e) })
-			for j, e := range entries {
-				if entries[j] = (tree.Entry{Path: e.Path, Kind: e.Kind, Content: e.Content, Target: e.Target}); !options.ContentOnly {
-					entries[j].Mode = store.DiskMode(e)
-				}
-			}
-		}
-		var err error
-		if trees[i], err = tree.Of(entries...); err != nil {
+	for i, s := range []Side{before, after} {
+		if trees[i], err = s.reduced(before.onDisk || after.onDisk, options); err != nil {
 			return nil, err
 		}
 	}
 	changes := []Change{}
 	for _, c := range tree.Diff(trees[0], trees[1]) {
 		change := Change{c.Path, c.Detail()}
-		if c.ContentDiffers() && sides[0].open != nil && sides[1].open != nil {
+		if c.ContentDiffers() && before.open != nil && after.open != nil {
 			where, err := compare.Files(func() (*os.File, error) { return a.open(*c.Old) }, func() (*os.File, error) { return b.open(*c.New) })
 			if err != nil {
 				return nil, fmt.Errorf("compare %s: %w", c.Path, err)
