@@ -54,6 +54,7 @@ func (l *lab) timeSized(large, runs int, setUp string, commands ...sizedCommand)
 	}
 }
 
-// numberFiles defines a shell function: "number_files FOLDER FIRST LAST" writes a file for each number, which holds it.
-const numberFiles = `number_files() { mkdir -p "$1"; seq "$2" "$3" | split -l 1 -d -a 6 --additional-suffix .txt - "$1/f"; }
+// numberFiles defines a shell function: "number_files FOLDER FIRST LAST" writes a file for each number, which holds
+// it in one line of a kilobyte. With less, a command's inputs would reach it in memory at one size and on disk at the other.
+const numberFiles = `number_files() { mkdir -p "$1"; seq -f %1023.0f "$2" "$3" | split -l 1 -d -a 6 --additional-suffix .txt - "$1/f"; }
 `

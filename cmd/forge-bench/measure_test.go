@@ -44,6 +44,19 @@ func TestNoRowUnlessAllSucceedAndAgree(t *testing.T) {
 	}
 }
 
+func TestSizedCommandsAreChecked(t *testing.T) {
+	l := testLab(t)
+	l.forge = "seq"
+	l.timeSized(30, 1, "true", sizedCommand{work: "count", args: "$N", count: countLines, want: "N"})
+	if got := tables(l.results); l.err != nil || !strings.Contains(got, "| count | 30 | ") || strings.Contains(got, "against") {
+		t.Errorf("got %s, %v", got, l.err)
+	}
+	l.timeSized(30, 1, "true", sizedCommand{work: "short", args: "3", count: countLines, want: "N"})
+	if l.err == nil || !strings.Contains(l.err.Error(), "counted 3, not 30") {
+		t.Errorf("got %v", l.err)
+	}
+}
+
 func TestTableAndChart(t *testing.T) {
 	results := []result{{work: "a & b", timings: []timing{
 		{name: "forge", wall: median([]time.Duration{9e9, 1e9, 2e9, 0}), memory: 5e6},
