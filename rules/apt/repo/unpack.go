@@ -10,22 +10,39 @@ import (
 	"forge/rules/archive"
 )
 
+// usualRatio is more than real indexes shrink by.
+const usualRatio = 16
+
 // unpack decompresses a verified index. size is what the Release says that it
-// unpacks to, or 0.
+// unpacks to, or 0. An unusually large text is measured before it is kept.
 func (r Reader) unpack(ctx context.Context, name string, data []byte, size int64) (string, error) {
-	stream, err := archive.Decompress(ctx, archive.File{Name: name, Data: bytes.NewReader(data), Size: int64(len(data))}, r.Jobs)
+	file := archive.File{Name: name, Data: bytes.NewReader(data), Size: int64(len(data))}
+	room := min(usualRatio*file.Size, r.Limits.IndexBytes)
+	text, total, err := r.unpackStart(ctx, file, room, min(size, room))
+	if err == nil && total > room {
+		text, _, err = r.unpackStart(ctx, file, total, total)
+	}
+	return text, err
+}
+
+// unpackStart returns up to room bytes of the text, and its whole size.
+func (r Reader) unpackStart(ctx context.Context, file archive.File, room, expected int64) (string, int64, error) {
+	stream, err := archive.Decompress(ctx, file, r.Jobs)
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
 	defer stream.Close()
 	var text strings.Builder
-	text.Grow(int(min(size, r.Limits.IndexBytes, 16*int64(len(data)))))
-	if n, err := io.Copy(&text, io.LimitReader(stream, r.Limits.IndexBytes+1)); err != nil {
-		return "", err
-	} else if n > r.Limits.IndexBytes {
-		return "", r.tooLarge()
+	text.Grow(int(expected))
+	kept, err := io.Copy(&text, io.LimitReader(stream, room))
+	if err != nil {
+		return "", 0, err
 	}
-	return text.String(), nil
+	rest, err := io.Copy(io.Discard, io.LimitReader(stream, r.Limits.IndexBytes-kept+1))
+	if err == nil && kept+rest > r.Limits.IndexBytes {
+		err = r.tooLarge()
+	}
+	return text.String(), kept + rest, err
 }
 
 func (r Reader) tooLarge() error {
