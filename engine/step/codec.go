@@ -13,24 +13,22 @@ import (
 // stored as positions in it and fields have no names, so only the same binary may read what one has written.
 type Codec []Action
 
-// A reference to a step is one of these, or firstKnown plus the number of steps that were complete before it.
-const (
-	noStep = iota
-	newStep
-	firstKnown
-)
-
 // Encode writes roots and all that they need. It reports false, and leaves w useless, if an action is not in c, is
 // not plain data, or may hold a secret.
 func (c Codec) Encode(w *wire.Writer, roots []*Step) bool {
-	e := encoder{Writer: w, types: c.types(), known: map[*Step]int{}, ok: true}
+	e := encoder{Writer: w, types: c.types(), numbers: map[*Step]uint64{}, ok: true}
+	e.define(roots)
+	w.Bool(false)
 	e.value(reflect.ValueOf(roots), true)
 	return e.ok
 }
 
 // Decode reads what Encode wrote. The steps are only sound if r then is.
 func (c Codec) Decode(r *wire.Reader) (roots []*Step) {
-	d := decoder{Reader: r, types: c.types()}
+	d := decoder{Reader: r, types: c.types(), steps: []*Step{nil}}
+	for r.Bool() {
+		d.steps = append(d.steps, d.step())
+	}
 	d.value(reflect.ValueOf(&roots).Elem())
 	return roots
 }
@@ -45,32 +43,34 @@ func (c Codec) types() []reflect.Type {
 
 type encoder struct {
 	*wire.Writer
-	types []reflect.Type
-	known map[*Step]int
-	ok    bool
+	types   []reflect.Type
+	numbers map[*Step]uint64 // from 1; nil is 0
+	ok      bool
+}
+
+// define writes the steps that are not written yet, each after its inputs.
+func (e *encoder) define(steps []*Step) {
+	for _, s := range steps {
+		if e.numbers[s] == 0 && e.ok {
+			e.define(s.Inputs)
+			e.step(s)
+		}
+	}
 }
 
 func (e *encoder) step(s *Step) {
-	if s == nil {
-		e.Uint(noStep)
-		return
-	}
-	if n, ok := e.known[s]; ok {
-		e.Uint(uint64(firstKnown + n))
-		return
-	}
 	kind := slices.Index(e.types, reflect.TypeOf(s.Action))
 	if e.ok = e.ok && kind >= 0; !e.ok {
 		return
 	}
-	e.Uint(newStep)
+	e.Bool(true)
 	e.Text(s.Owner.Package)
 	e.Text(s.Owner.Name)
 	e.Text(s.Name)
 	e.value(reflect.ValueOf(&s.Traits).Elem(), true)
 	e.Uint(uint64(kind))
 	e.value(reflect.ValueOf(s.Action), true)
-	e.known[s] = len(e.known)
+	e.numbers[s] = uint64(len(e.numbers)) + 1
 }
 
 // value writes v. What is keyed is in the step's record already, but an address that is not may hold a password.
@@ -87,7 +87,7 @@ func (e *encoder) value(v reflect.Value, keyed bool) {
 		e.Uint(v.Uint())
 	case v.Type() == stepType:
 		e.ok = e.ok && keyed
-		e.step(v.Interface().(*Step))
+		e.Uint(e.numbers[v.Interface().(*Step)])
 	case kind == reflect.Struct:
 		for _, f := range fieldsOf(v.Type()) {
 			e.value(v.Field(f.index), keyed && f.keyed)
@@ -129,36 +129,21 @@ func (e *encoder) elements(v reflect.Value, keyed bool) {
 type decoder struct {
 	*wire.Reader
 	types  []reflect.Type
-	known  []*Step
-	inputs []*Step // of the steps being read, innermost last
+	steps  []*Step // by number
+	inputs []*Step // of the step being read
 }
 
 func (d *decoder) step() *Step {
-	switch ref := d.Uint(); {
-	case ref == noStep:
-		return nil
-	case ref == newStep:
-		return d.newStep()
-	case ref-firstKnown < uint64(len(d.known)):
-		return d.known[ref-firstKnown]
-	}
-	d.Fail()
-	return nil
-}
-
-func (d *decoder) newStep() *Step {
 	s := &Step{Owner: label.Label{Package: d.Text(), Name: d.Text()}, Name: d.Text()}
 	d.value(reflect.ValueOf(&s.Traits).Elem())
-	kind, first := d.Uint(), len(d.inputs)
+	kind := d.Uint()
 	if kind >= uint64(len(d.types)) {
 		d.Fail()
 		return nil
 	}
 	action := reflect.New(d.types[kind]).Elem()
-	if d.value(action); len(d.inputs) > first {
-		s.Inputs, d.inputs = slices.Clone(d.inputs[first:]), d.inputs[:first]
-	}
-	s.Action, d.known = action.Interface().(Action), append(d.known, s)
+	d.value(action)
+	s.Action, s.Inputs, d.inputs = action.Interface().(Action), append(s.Inputs, d.inputs...), d.inputs[:0]
 	return s
 }
 
@@ -174,9 +159,11 @@ func (d *decoder) value(v reflect.Value) {
 	case v.CanUint():
 		v.SetUint(d.Uint())
 	case v.Type() == stepType:
-		if s := d.step(); s != nil {
-			v.Set(reflect.ValueOf(s))
-			d.inputs = append(d.inputs, s)
+		if n := d.Uint(); n >= uint64(len(d.steps)) {
+			d.Fail()
+		} else if n > 0 {
+			v.Set(reflect.ValueOf(d.steps[n]))
+			d.inputs = append(d.inputs, d.steps[n])
 		}
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
