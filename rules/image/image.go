@@ -18,7 +18,7 @@ func Rules() rule.Set {
 	actions := []step.Action{
 		boot{}, draft{}, makeLoaders{}, masterISO{}, openBase{}, overlay{}, refresh{},
 		refreshInput{}, remove{}, runScripts{}, squash{}, takeKernel{}, dpkg.Contents{}, dpkg.Decompress{},
-		dpkg.Extract{}, dpkg.Install{}, dpkg.Settle{}, dpkg.Shipped{}, dpkg.Stub{}, layers.Diff{}, layers.Stack{},
+		dpkg.Extract{}, dpkg.Install{}, dpkg.Settle{}, dpkg.Shipped{}, dpkg.Stub{}, layers.Accept{}, layers.Diff{}, layers.Stack{},
 	}
 	return rule.Set{Actions: actions, Rules: []*rule.Rule{
 		rule.Define("rootfs", "Makes a root file system in layers: a base, packages that dpkg installs, overlays and scripts. "+
