@@ -13,7 +13,7 @@ const (
 	// windowSlack is the room after a window's last byte, so that a match is copied in whole words.
 	windowSlack = 64
 	// hugePage is the size from which a window is mapped. Outside the Go heap it does not raise the
-	// collector's target, and huge pages spare matches a TLB miss each.
+	// collector's target.
 	hugePage = 2 << 20
 	// usualBlock is what threaded xz writes by default: three times the dictionary of level 6.
 	usualBlock = 24 << 20
@@ -83,13 +83,10 @@ func (w *windows) mapping(n int) ([]byte, error) {
 		return m, nil
 	}
 	w.unmapSpare()
-	// The kernel aligns a mapping to a huge page only if its size is a multiple of one.
-	m, err := unix.Mmap(-1, 0, (n+hugePage-1)&^(hugePage-1), unix.PROT_READ|unix.PROT_WRITE,
+	// The kernel aligns a mapping to a huge page only if its size is a multiple of one. Asking for them would save 2%
+	// of the decoding, but cost more in a virtual machine that has given its large free blocks back to the host.
+	return unix.Mmap(-1, 0, (n+hugePage-1)&^(hugePage-1), unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
-	if err == nil {
-		_ = unix.Madvise(m[:n&^(hugePage-1)], unix.MADV_HUGEPAGE) // Only advice: a kernel may lack huge pages.
-	}
-	return m, err
 }
 
 func (w *windows) release(d *decoder) {
