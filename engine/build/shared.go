@@ -71,7 +71,7 @@ func (d *dispatcher) adopt(ctx context.Context, n *node, t *tree.Tree, log strin
 		return false
 	}
 	if n.Tree, n.Log = t.Blob(), log; d.DryRun {
-		n.KeyText = string(d.keyText(n))
+		n.KeyText = d.keyText(n)
 	} else if d.save(ctx, n, t) != nil {
 		return false // running the step will meet the same error, and report it
 	}
