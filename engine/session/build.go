@@ -43,7 +43,8 @@ type Built struct {
 // Build brings the requested targets up to date in forge-out. The Built is never nil.
 func (s *Session) Build(ctx context.Context, request Request) (*Built, error) {
 	var recall sync.WaitGroup
-	recall.Go(func() { _, s.known = results(s.Cache.State(s.indexName(request))) })
+	index := s.indexName(request)
+	recall.Go(func() { _, s.known = results(s.Cache.State(index)) })
 	defer recall.Wait()
 	goals, recalled := s.recallPlan(request)
 	if !recalled {
