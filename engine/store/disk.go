@@ -113,6 +113,14 @@ func (s *Store) copyTo(ctx context.Context, b digest.Blob, to *os.File) error {
 		_, err := to.Write(data)
 		return err
 	}
+	// One read both checks and copies a small file, where Open would take two.
+	if b.Size <= MaxPacked && !s.isSound(b.Digest) {
+		data, err := s.ReadAll(ctx, b)
+		if err == nil {
+			_, err = to.Write(data)
+		}
+		return err
+	}
 	from, err := s.Open(ctx, b)
 	if err != nil {
 		return err
