@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 )
@@ -146,6 +147,7 @@ func largeGraph(l *lab) {
 
 	forge.before, ninja.before, please.before, bazel.before = "", "", "", ""
 	bazel.name, bazel.argv = "Bazel, warm server (memory is its client's)", []string{"bazel", "--nohome_rc", "build", "//top:final"}
+	bazel.linger = time.Second
 	if installed("bazel") {
 		// Also after an error, which makes the lab's own methods do nothing.
 		defer func() { l.Check(l.command(bazel.dir, "bazel", "--nohome_rc", "shutdown").Run()) }()

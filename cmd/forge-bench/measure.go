@@ -22,6 +22,8 @@ type contender struct {
 	argv   []string // what is timed
 	// outcome is a script that prints what the last run produced. All contenders must print the same.
 	outcome string
+	// linger is how long its server stays busy after a run, which must not count against the next contender.
+	linger time.Duration
 }
 
 // result is one row: forge's timing first, then those of its peers.
@@ -103,6 +105,7 @@ func (l *lab) time(c contender) (wall time.Duration, memory int64) {
 	start := time.Now()
 	err = cmd.Run()
 	wall = time.Since(start)
+	time.Sleep(c.linger)
 	if err != nil {
 		messages, _ := os.ReadFile(log.Name())
 		l.Check(fmt.Errorf("%s: %w\n%s", c.name, err, messages))
