@@ -46,8 +46,12 @@ type File struct {
 
 // ParseLock reads the text of the pylock.toml called name.
 func ParseLock(name, text string) (*Lock, error) {
+	document := []byte(text)
+	if err := checkKeys(name, document); err != nil {
+		return nil, err
+	}
 	var l Lock
-	if err := toml.Unmarshal([]byte(text), &l); err != nil {
+	if err := toml.Unmarshal(document, &l); err != nil {
 		if located, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := located.Position()
 			return nil, fmt.Errorf("%s:%d: %w", name, line, err)
