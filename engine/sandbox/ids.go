@@ -15,8 +15,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// idCount is how many ids the superuser can use: up to nobody, 65534, and one more.
-const idCount = 65536
+const (
+	// idCount is how many ids the superuser can use: up to nobody, 65534, and one more.
+	idCount = 65536
+	// subordinateCount is how many of them are not the user's own.
+	subordinateCount = idCount - 1
+)
 
 // superuserCapabilities are enough to install packages. They leave out
 // CAP_SYS_ADMIN, which could make an input writable, and CAP_SYS_PTRACE, which
@@ -101,13 +105,13 @@ func mapSubordinateIDs(pid int) error {
 		first, ok := subordinateRange(string(table), me)
 		if !ok {
 			return fmt.Errorf("map subordinate ids: %s gives %s no range of %d ids, which files with owners need; "+
-				"as root, run usermod --add-subuids FIRST-LAST --add-subgids FIRST-LAST %[2]s with an unused range", m.table, me.Username, idCount)
+				"as root, run usermod --add-subuids FIRST-LAST --add-subgids FIRST-LAST %[2]s with an unused range", m.table, me.Username, subordinateCount)
 		}
 		tool, err := exec.LookPath(m.tool)
 		if err != nil {
 			return fmt.Errorf("map subordinate ids: %s is not on PATH; install the package uidmap (shadow-utils on some systems)", m.tool)
 		}
-		args := strings.Fields(fmt.Sprintln(pid, 0, m.own, 1, 1, first, idCount-1))
+		args := strings.Fields(fmt.Sprintln(pid, 0, m.own, 1, 1, first, subordinateCount))
 		if out, err := exec.Command(tool, args...).CombinedOutput(); err != nil {
 			return fmt.Errorf("map subordinate ids: %s: %w", bytes.TrimSpace(out), err)
 		}
@@ -122,7 +126,7 @@ func subordinateRange(table string, u *user.User) (first int, ok bool) {
 		owner, span, _ := strings.Cut(strings.TrimSpace(line), ":")
 		var count int
 		_, err := fmt.Sscanf(span, "%d:%d", &first, &count)
-		if err == nil && (owner == u.Username || owner == u.Uid) && count >= idCount-1 {
+		if err == nil && (owner == u.Username || owner == u.Uid) && count >= subordinateCount {
 			return first, true
 		}
 	}
