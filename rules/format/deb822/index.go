@@ -38,7 +38,7 @@ type Package struct {
 	// Status is set in dpkg's database, as in "install ok installed".
 	Status string
 
-	PreDepends, Depends, Recommends, Conflicts, Breaks, Provides string
+	PreDepends, Depends, Recommends, Conflicts, Breaks, Replaces, Provides string
 
 	Filename, Size, SHA256, SHA512 string
 	Origin                         *Origin
@@ -69,7 +69,7 @@ func Parse(text, arch string, origin *Origin) ([]*Package, error) {
 			p = &Package{Origin: origin}
 			all = append(all, p)
 		}
-		p.set(s)
+		p.set(s.Field)
 	}
 	if err := s.Err(); err != nil {
 		return nil, err
@@ -82,43 +82,54 @@ func Parse(text, arch string, origin *Origin) ([]*Package, error) {
 	return slices.DeleteFunc(all, func(p *Package) bool { return arch != "" && p.Arch != arch && p.Arch != "all" }), nil
 }
 
-// set takes the current field of s, if it is one that a Package keeps.
-func (p *Package) set(s *Scanner) {
+// Package returns the package that a control file describes, which is in no repository.
+func (f Fields) Package() *Package {
+	p := &Package{Origin: &Origin{}}
+	for name, value := range f {
+		p.set(Field{name, value})
+	}
+	return p
+}
+
+// set takes a field, if it is one that a Package keeps.
+func (p *Package) set(f Field) {
 	switch {
-	case s.Is("Package"):
-		p.Name = s.Value
-	case s.Is("Version"):
-		p.Version = s.Value
-	case s.Is("Architecture"):
-		p.Arch = s.Value
-	case s.Is("Source"):
-		p.Source = s.Value
-	case s.Is("Priority"):
-		p.Priority = s.Value
-	case s.Is("Essential"):
-		p.Essential = strings.EqualFold(s.Value, "yes")
-	case s.Is("Pre-Depends"):
-		p.PreDepends = s.Value
-	case s.Is("Depends"):
-		p.Depends = s.Value
-	case s.Is("Recommends"):
-		p.Recommends = s.Value
-	case s.Is("Status"):
-		p.Status = s.Value
-	case s.Is("Conflicts"):
-		p.Conflicts = s.Value
-	case s.Is("Breaks"):
-		p.Breaks = s.Value
-	case s.Is("Provides"):
-		p.Provides = s.Value
-	case s.Is("Filename"):
-		p.Filename = s.Value
-	case s.Is("Size"):
-		p.Size = s.Value
-	case s.Is("SHA256"):
-		p.SHA256 = s.Value
-	case s.Is("SHA512"):
-		p.SHA512 = s.Value
+	case f.Is("Package"):
+		p.Name = f.Value
+	case f.Is("Version"):
+		p.Version = f.Value
+	case f.Is("Architecture"):
+		p.Arch = f.Value
+	case f.Is("Source"):
+		p.Source = f.Value
+	case f.Is("Priority"):
+		p.Priority = f.Value
+	case f.Is("Essential"):
+		p.Essential = strings.EqualFold(f.Value, "yes")
+	case f.Is("Pre-Depends"):
+		p.PreDepends = f.Value
+	case f.Is("Depends"):
+		p.Depends = f.Value
+	case f.Is("Recommends"):
+		p.Recommends = f.Value
+	case f.Is("Status"):
+		p.Status = f.Value
+	case f.Is("Conflicts"):
+		p.Conflicts = f.Value
+	case f.Is("Breaks"):
+		p.Breaks = f.Value
+	case f.Is("Replaces"):
+		p.Replaces = f.Value
+	case f.Is("Provides"):
+		p.Provides = f.Value
+	case f.Is("Filename"):
+		p.Filename = f.Value
+	case f.Is("Size"):
+		p.Size = f.Value
+	case f.Is("SHA256"):
+		p.SHA256 = f.Value
+	case f.Is("SHA512"):
+		p.SHA512 = f.Value
 	}
 }
 

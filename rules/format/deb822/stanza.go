@@ -5,12 +5,19 @@ import (
 	"strings"
 )
 
+// A Field is one field of a stanza. A folded value keeps its newlines.
+type Field struct{ Name, Value string }
+
+// Is reports whether the field has the given name, in any case.
+func (f Field) Is(name string) bool {
+	return len(f.Name) == len(name) && strings.EqualFold(f.Name, name)
+}
+
 // Scanner walks the fields of a deb822 text, such as a Packages or Release
 // file. Its results are slices of the text, so the 69,000 stanzas of Debian's
 // main index are read without a copy.
 type Scanner struct {
-	// Name and Value are the current field. A folded value keeps its newlines.
-	Name, Value string
+	Field // the current one
 	// First reports whether the field begins a stanza.
 	First bool
 
@@ -57,11 +64,6 @@ func (s *Scanner) Scan() bool {
 
 // Err returns the error that stopped Scan, if any.
 func (s *Scanner) Err() error { return s.err }
-
-// Is reports whether the current field has the given name, in any case.
-func (s *Scanner) Is(name string) bool {
-	return len(s.Name) == len(name) && strings.EqualFold(s.Name, name)
-}
 
 // line consumes one line and returns it without its newline.
 func (s *Scanner) line() string {

@@ -35,17 +35,17 @@ func readStatus(root *sysroot.Root, record string) ([]*Package, error) {
 	var packages []*Package
 	diverted := &diversions{}
 	for i, fields := range stanzas {
-		status := fields["status"]
-		if strings.HasSuffix(status, "not-installed") || strings.HasSuffix(status, "config-files") {
+		deb := fields.Package()
+		if strings.HasSuffix(deb.Status, "not-installed") || strings.HasSuffix(deb.Status, "config-files") {
 			continue
 		}
-		p := &Package{Kind: Deb, Name: fields["package"], Version: fields["version"], Arch: fields["architecture"], Prefix: prefix}
+		p := &Package{Kind: Deb, Name: deb.Name, Version: deb.Version, Arch: deb.Arch, Prefix: prefix}
 		if p.Name == "" {
 			return nil, fmt.Errorf("stanza %d has no Package field", i+1)
 		}
-		p.Source, p.SourceVersion = (&deb822.Package{Name: p.Name, Version: p.Version, Source: fields["source"]}).SourcePackage()
+		p.Source, p.SourceVersion = deb.SourcePackage()
 		p.reader = dpkgStanza{
-			depends: fields["pre-depends"] + "," + fields["depends"], conffiles: fields["conffiles"],
+			depends: deb.PreDepends + "," + deb.Depends, conffiles: fields["conffiles"],
 			multiArch: fields["multi-arch"] == "same", diversions: diverted,
 		}
 		packages = append(packages, p)

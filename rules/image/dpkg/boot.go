@@ -49,8 +49,8 @@ func (a BootPackages) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error)
 	isRead := func(e tree.Entry) bool { return e.Kind != tree.Dir && reads.Covers(place(root, e.Path)) }
 	var clauses []deb822.Clause
 	for _, p := range all {
-		if p.essential || p.name == "dpkg" || p.name == "debconf" && a.Debconf || slices.ContainsFunc(x.Tree(a.Contents).Sub(p.name).Entries(), isRead) {
-			clauses = append(clauses, deb822.Clause{{Name: p.name, Op: "=", Version: p.version}})
+		if p.Essential || p.Name == "dpkg" || p.Name == "debconf" && a.Debconf || slices.ContainsFunc(x.Tree(a.Contents).Sub(p.Name).Entries(), isRead) {
+			clauses = append(clauses, deb822.Clause{{Name: p.Name, Op: "=", Version: p.Version}})
 		}
 	}
 	var debs []tree.Entry

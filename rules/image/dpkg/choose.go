@@ -26,14 +26,14 @@ type keptBack struct{ kept, offered *pkg }
 
 func (s keptBack) String() string {
 	reason := "which is newer than"
-	if s.kept.held {
+	if s.kept.Held() {
 		reason = "on hold, in place of"
 	}
-	return fmt.Sprintf("the base has %s %s, %s %s", s.kept.name, s.kept.version, reason, s.offered.version)
+	return fmt.Sprintf("the base has %s %s, %s %s", s.kept.Name, s.kept.Version, reason, s.offered.Version)
 }
 
 func (s keptBack) refuse(reason string) error {
-	return fmt.Errorf("%s, but %s; ask for packages that fit the base, or allow the change with replace = [%q]", s, reason, s.kept.name)
+	return fmt.Errorf("%s, but %s; ask for packages that fit the base, or allow the change with replace = [%q]", s, reason, s.kept.Name)
 }
 
 // Run implements step.Action.
@@ -59,7 +59,7 @@ func (a Choose) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 		switch {
 		case i < 0:
 			after = append(after, p)
-		case slices.Contains(a.Replace, p.name) || !installed[i].held && deb822.CompareVersions(installed[i].version, p.version) <= 0:
+		case slices.Contains(a.Replace, p.Name) || !installed[i].Held() && deb822.CompareVersions(installed[i].Version, p.Version) <= 0:
 			after[i] = p
 		default:
 			kept = append(kept, keptBack{installed[i], p})
@@ -71,7 +71,7 @@ func (a Choose) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 		if err := a.judge(x, s, offered, after); err != nil {
 			return nil, err
 		}
-		if s.kept.version != s.offered.version {
+		if s.kept.Version != s.offered.Version {
 			fmt.Fprintf(x.Log, "%s; it stays\n", s)
 		}
 	}
@@ -92,14 +92,14 @@ func (a Choose) judge(x *step.Exec, s keptBack, offered, after []*pkg) error {
 	}
 	for _, p := range after {
 		if i := slices.IndexFunc(p.needs(), lost); i >= 0 {
-			return s.refuse(fmt.Sprintf("%s %s needs %s", p.name, p.version, p.needs()[i]))
+			return s.refuse(fmt.Sprintf("%s %s needs %s", p.Name, p.Version, p.needs()[i]))
 		}
 	}
 	// dpkg would not notice that another package's new version leaves this one broken.
 	for _, c := range s.kept.needs() {
 		for _, term := range c {
 			if p := named(offered, term.Name); p != nil && !met(c, after) {
-				return s.refuse(fmt.Sprintf("it needs %s, and packages brings %s %s", c, p.name, p.version))
+				return s.refuse(fmt.Sprintf("it needs %s, and packages brings %s %s", c, p.Name, p.Version))
 			}
 		}
 	}
@@ -116,5 +116,5 @@ func (a Choose) judge(x *step.Exec, s keptBack, offered, after []*pkg) error {
 
 // isVersionOf reports whether installing p would replace other.
 func (p *pkg) isVersionOf(other *pkg) bool {
-	return p.name == other.name && (p.arch == other.arch || p.arch == "all" || other.arch == "all")
+	return p.Name == other.Name && (p.Arch == other.Arch || p.Arch == "all" || other.Arch == "all")
 }

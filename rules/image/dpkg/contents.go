@@ -29,7 +29,7 @@ func (a Contents) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	packages, err := filesOf(ctx, x, pkgs, nil)
 	b := tree.NewBuilder()
 	for i := 0; i < len(pkgs) && err == nil; i++ {
-		err = b.Graft(pkgs[i].name, packages[i])
+		err = b.Graft(pkgs[i].Name, packages[i])
 	}
 	return b.Tree(), err
 }

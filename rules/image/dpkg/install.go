@@ -120,7 +120,7 @@ func (b batch) job() (job *command.Job, err error) {
 	job.Env = map[string]string{"INITRD": "No"}
 	var debs []tree.Entry
 	for _, p := range b.pkgs {
-		name := sandbox.Base + "/debs/" + p.name + ".deb"
+		name := sandbox.Base + "/debs/" + p.Name + ".deb"
 		job.Argv = append(job.Argv, name)
 		debs = append(debs, tree.NewFile(name, p.deb.Content, false))
 	}

@@ -71,8 +71,8 @@ func installable(pkgs, done []*pkg) []*pkg {
 func bootstrap(all []*pkg) []*pkg {
 	var clauses []deb822.Clause
 	for _, p := range all {
-		if p.essential || p.name == "dpkg" {
-			clauses = append(clauses, deb822.Clause{{Name: p.name}})
+		if p.Essential || p.Name == "dpkg" {
+			clauses = append(clauses, deb822.Clause{{Name: p.Name}})
 		}
 	}
 	pkgs := closure(clauses, nil, all)

@@ -16,7 +16,7 @@ func packages(t *testing.T, lines string) (pkgs []*pkg) {
 			name, value, _ := strings.Cut(part, ": ")
 			fields[strings.ToLower(name)] = value
 		}
-		p, err := parsePackage(fields)
+		p, err := parseRelations(fields.Package())
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -28,7 +28,7 @@ func packages(t *testing.T, lines string) (pkgs []*pkg) {
 func names(pkgs []*pkg) string {
 	var names []string
 	for _, p := range pkgs {
-		names = append(names, p.name)
+		names = append(names, p.Name)
 	}
 	return strings.Join(names, " ")
 }

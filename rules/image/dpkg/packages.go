@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"forge/engine/step"
 	"forge/engine/tree"
@@ -16,37 +15,38 @@ import (
 
 // pkg is a package to install, or one that the base holds.
 type pkg struct {
-	name, version, arch string
-	essential, held     bool
+	*deb822.Package
 	offers              deb822.Relations
 	preDepends, depends []deb822.Clause
 	replaces            []deb822.Clause
 	deb                 tree.Entry // of a package to install
 }
 
-func parsePackage(fields deb822.Fields) (*pkg, error) {
-	p := &pkg{
-		name: fields.Get("Package"), version: fields.Get("Version"), arch: fields.Get("Architecture"),
-		essential: strings.EqualFold(fields.Get("Essential"), "yes"), held: strings.HasPrefix(fields.Get("Status"), "hold "),
-	}
-	if !deb822.ValidName(p.name) {
-		return nil, fmt.Errorf("%q is not the name of a package", p.name)
+func parseRelations(described *deb822.Package) (*pkg, error) {
+	p := &pkg{Package: described}
+	if !deb822.ValidName(p.Name) {
+		return nil, fmt.Errorf("%q is not the name of a package", p.Name)
 	}
 	var provides []deb822.Clause
-	for name, into := range map[string]*[]deb822.Clause{
-		"Pre-Depends": &p.preDepends, "Depends": &p.depends, "Replaces": &p.replaces, "Provides": &provides,
+	for _, field := range []struct {
+		name, text string
+		into       *[]deb822.Clause
+	}{
+		{"Pre-Depends", p.PreDepends, &p.preDepends}, {"Depends", p.Depends, &p.depends},
+		{"Replaces", p.Replaces, &p.replaces}, {"Provides", p.Provides, &provides},
 	} {
-		var err error
-		if *into, err = deb822.ParseClauses(fields.Get(name), p.arch); err != nil {
-			return nil, fmt.Errorf("%s of %s: %w", name, p.name, err)
+		clauses, err := deb822.ParseClauses(field.text, p.Arch)
+		if err != nil {
+			return nil, fmt.Errorf("%s of %s: %w", field.name, p.Name, err)
 		}
+		*field.into = clauses
 	}
-	p.offers.Provided = append(slices.Concat(provides...), deb822.Term{Name: p.name, Op: "=", Version: p.version})
+	p.offers.Provided = append(slices.Concat(provides...), deb822.Term{Name: p.Name, Op: "=", Version: p.Version})
 	return p, nil
 }
 
 // fileName is the path of a package in a tree of several.
-func (p *pkg) fileName() string { return p.name + "/" + p.deb.Path }
+func (p *pkg) fileName() string { return p.Name + "/" + p.deb.Path }
 
 func (p *pkg) meets(c deb822.Clause) bool { return slices.ContainsFunc(c, p.offers.Meets) }
 
@@ -55,7 +55,7 @@ func (p *pkg) needs() []deb822.Clause { return slices.Concat(p.preDepends, p.dep
 // takesOver reports whether p declares that it replaces files of other.
 func (p *pkg) takesOver(other *pkg) bool {
 	return slices.ContainsFunc(slices.Concat(p.replaces...), func(t deb822.Term) bool {
-		return t.Name == other.name && t.Allows(other.version)
+		return t.Name == other.Name && t.Allows(other.Version)
 	})
 }
 
@@ -71,7 +71,7 @@ func readPackages(ctx context.Context, x *step.Exec, debs []*step.Step) ([]*pkg,
 		if err != nil {
 			return err
 		}
-		if all[i], err = parsePackage(fields); err != nil {
+		if all[i], err = parseRelations(fields.Package()); err != nil {
 			return fmt.Errorf("read %s: %w", f.Name, err)
 		}
 		all[i].deb = files[i]
@@ -80,11 +80,11 @@ func readPackages(ctx context.Context, x *step.Exec, debs []*step.Step) ([]*pkg,
 	if err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(all, func(a, b *pkg) int { return cmp.Compare(a.name, b.name) })
+	slices.SortStableFunc(all, func(a, b *pkg) int { return cmp.Compare(a.Name, b.Name) })
 	all = slices.CompactFunc(all, func(a, b *pkg) bool { return a.deb.Content == b.deb.Content })
 	for i := 1; i < len(all); i++ {
-		if a, b := all[i-1], all[i]; a.name == b.name {
-			return nil, fmt.Errorf("package %s is given twice, as %s and as %s", a.name, a.deb.Path, b.deb.Path)
+		if a, b := all[i-1], all[i]; a.Name == b.Name {
+			return nil, fmt.Errorf("package %s is given twice, as %s and as %s", a.Name, a.deb.Path, b.deb.Path)
 		}
 	}
 	return all, nil
@@ -96,16 +96,16 @@ func installedIn(ctx context.Context, x *step.Exec, root *tree.Tree, coming []*p
 	if err != nil {
 		return nil, fmt.Errorf("base: %w", err)
 	}
-	stanzas, err := deb822.Stanzas(text)
+	listed, err := deb822.Parse(text, "", nil)
 	if err != nil {
 		return nil, fmt.Errorf("base: read /%s: %w", statusFile, err)
 	}
 	var installed []*pkg
-	for _, fields := range stanzas {
-		if !strings.HasSuffix(fields.Get("Status"), " installed") || named(coming, fields.Get("Package")) != nil {
+	for _, described := range listed {
+		if !described.Installed() || named(coming, described.Name) != nil {
 			continue
 		}
-		p, err := parsePackage(fields)
+		p, err := parseRelations(described)
 		if err != nil {
 			return nil, fmt.Errorf("base: read /%s: %w", statusFile, err)
 		}
@@ -115,7 +115,7 @@ func installedIn(ctx context.Context, x *step.Exec, root *tree.Tree, coming []*p
 }
 
 func named(pkgs []*pkg, name string) *pkg {
-	if i := slices.IndexFunc(pkgs, func(p *pkg) bool { return p.name == name }); i >= 0 {
+	if i := slices.IndexFunc(pkgs, func(p *pkg) bool { return p.Name == name }); i >= 0 {
 		return pkgs[i]
 	}
 	return nil

@@ -48,7 +48,7 @@ func (a Settle) Run(ctx context.Context, x *step.Exec) (*tree.Tree, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.Override)) {
 		p, winner := place(root, name), a.Override[name]
-		i := slices.IndexFunc(claims[p], func(c claim) bool { return c.owner.name == winner })
+		i := slices.IndexFunc(claims[p], func(c claim) bool { return c.owner.Name == winner })
 		if i < 0 {
 			return nil, fmt.Errorf("override: package %s has no file %s, or it is diverted", winner, name)
 		}
@@ -75,7 +75,7 @@ func agree(p string, claims []claim) error {
 				continue
 			}
 			return fmt.Errorf("packages %s and %s differ at /%s: %s; neither replaces the other, so choose with override = {%q: %q}",
-				a.owner.name, b.owner.name, p, tree.Change{Old: &a.file, New: &b.file}.Detail(), p, b.owner.name)
+				a.owner.Name, b.owner.Name, p, tree.Change{Old: &a.file, New: &b.file}.Detail(), p, b.owner.Name)
 		}
 	}
 	return nil
@@ -96,7 +96,7 @@ func (a Settle) claims(ctx context.Context, x *step.Exec, root *tree.Builder) (m
 	}
 	claims := map[string][]claim{}
 	for _, p := range installed {
-		for _, stem := range []string{p.name, p.name + ":" + p.arch} {
+		for _, stem := range []string{p.Name, p.Name + ":" + p.Arch} {
 			list, err := ReadText(ctx, x.Store, base, "var/lib/dpkg/info/"+stem+".list")
 			if err != nil {
 				return nil, err
@@ -109,7 +109,7 @@ func (a Settle) claims(ctx context.Context, x *step.Exec, root *tree.Builder) (m
 		}
 	}
 	for _, p := range coming {
-		for _, e := range x.Tree(a.Contents).Sub(p.name).Entries() {
+		for _, e := range x.Tree(a.Contents).Sub(p.Name).Entries() {
 			if e.Kind != tree.Dir {
 				at := place(root, e.Path)
 				claims[at] = append(claims[at], claim{p, e})

@@ -127,12 +127,9 @@ func (p pin) readLocal(ctx context.Context, x *step.Exec) (map[string]*deb822.Pa
 
 func readDeb(ctx context.Context, f archive.File) (*deb822.Package, error) {
 	fields, err := archive.ReadControl(ctx, f)
-	return &deb822.Package{
-		Name: fields.Get("Package"), Version: fields.Get("Version"), Arch: fields.Get("Architecture"),
-		PreDepends: fields.Get("Pre-Depends"), Depends: fields.Get("Depends"), Recommends: fields.Get("Recommends"),
-		Conflicts: fields.Get("Conflicts"), Breaks: fields.Get("Breaks"), Provides: fields.Get("Provides"),
-		Filename: f.Name, Origin: &deb822.Origin{},
-	}, err
+	pkg := fields.Package()
+	pkg.Filename = f.Name
+	return pkg, err
 }
 
 // readStatus keeps only dpkg's database of a root in any form.
