@@ -36,6 +36,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(sample)
+	f.Add("forge-lock 2\n\napt //a:b \"cuda=13 x=b\"\n  package x 1\n\napt //a:b\n  package x 2\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		first, err := Parse(text)
 		if err != nil {

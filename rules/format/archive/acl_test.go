@@ -29,3 +29,23 @@ func TestACLAsText(t *testing.T) {
 		t.Errorf("a name alone gave %v", err)
 	}
 }
+
+// FuzzACL reads its input as the text of an ACL, and as the kernel's xattr.
+func FuzzACL(f *testing.F) {
+	f.Add("user::rw-,group::---,other::---,user:alice:rw-:1234 #effective:r--\nmask::rw-")
+	f.Add(kernelACL)
+	f.Fuzz(func(t *testing.T, input string) {
+		const record = "SCHILY.acl.default"
+		if _, err := parseACL(aclText(input)); err != nil {
+			t.Errorf("forge cannot read what it wrote: %v", err)
+		}
+		xattrs, err := xattrsOf(map[string]string{record: input})
+		if err != nil || len(xattrs) == 0 || xattrs[0].Value == aclVersion {
+			return
+		}
+		text := Records(xattrs)[record]
+		if again, err := xattrsOf(map[string]string{record: text}); err != nil || len(again) != 1 || Records(again)[record] != text {
+			t.Errorf("%q is written as %q, which reads as %q, %v", input, text, again, err)
+		}
+	})
+}
