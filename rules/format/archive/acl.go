@@ -109,7 +109,7 @@ func parseACL(text string) (entries []aclEntry, err error) {
 		line, _, _ = strings.Cut(line, "#")
 		fields := strings.Split(strings.TrimSpace(line), ":")
 		bit := slices.Index(aclTags[:], fields[0])
-		if bit < 0 || len(fields) < 3 {
+		if bit < 0 || len(fields) < 3 || fields[1] != "" && fields[0] != "user" && fields[0] != "group" {
 			return nil, fmt.Errorf("%q is not an entry of a POSIX ACL", line)
 		}
 		e := aclEntry{Tag: 1 << bit, ID: noID}

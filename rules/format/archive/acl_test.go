@@ -28,6 +28,12 @@ func TestACLAsText(t *testing.T) {
 	if _, err := xattrsOf(map[string]string{"SCHILY.acl.default": "user:alice:rw-"}); err == nil || !strings.Contains(err.Error(), "alice") {
 		t.Errorf("a name alone gave %v", err)
 	}
+	// Only a user or a group has a number. One on the mask must not make it the entry for everyone.
+	for _, entry := range []string{"mask:1:rwx", "other:1:rwx"} {
+		if got, err := parseACL(entry); err == nil || !strings.Contains(err.Error(), "not an entry") {
+			t.Errorf("%s gave %v, %v", entry, got, err)
+		}
+	}
 }
 
 // FuzzACL reads its input as the text of an ACL, and as the kernel's xattr.
