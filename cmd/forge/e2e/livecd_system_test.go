@@ -39,6 +39,15 @@ func newAccount(t *testing.T, n int) *account {
 	if os.Geteuid() != 0 {
 		return a
 	}
+	a.credential = ordinaryUser(t, n)
+	uid, gid := int(a.credential.Uid), int(a.credential.Gid)
+	check(t, os.Chmod(filepath.Dir(scratch), 0o755))
+	check(t, filepath.WalkDir(scratch, func(p string, _ fs.DirEntry, _ error) error { return os.Lchown(p, uid, gid) }))
+	return a
+}
+
+// ordinaryUser returns the nth user who has subordinate ids, counting from 0.
+func ordinaryUser(t *testing.T, n int) *syscall.Credential {
 	table, _ := os.ReadFile("/etc/subuid")
 	var users []*user.User
 	for line := range strings.Lines(string(table)) {
@@ -52,10 +61,7 @@ func newAccount(t *testing.T, n int) *account {
 	}
 	uid, _ := strconv.Atoi(users[n].Uid)
 	gid, _ := strconv.Atoi(users[n].Gid)
-	a.credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
-	check(t, os.Chmod(filepath.Dir(scratch), 0o755))
-	check(t, filepath.WalkDir(scratch, func(p string, _ fs.DirEntry, _ error) error { return os.Lchown(p, uid, gid) }))
-	return a
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 }
 
 // forge runs forge, which must exit with code and print each of want.

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"debug/elf"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,24 +37,48 @@ func TestSystemTutorial(t *testing.T) {
 	}
 }
 
-// firstSteps runs forge init and the main job in an empty folder, as an ordinary user if this process may choose.
-func firstSteps(t *testing.T, binary string) {
+// asNewcomer runs a script in an empty folder, which it returns. It does so as an ordinary user if this process may choose,
+// with an empty cache, and with only binary and the folders of tools on PATH.
+func asNewcomer(t *testing.T, binary, script string, tools ...string) string {
 	home, err := os.MkdirTemp("", "forge café") // t.TempDir is closed to other users
 	check(t, err)
 	t.Cleanup(func() { os.RemoveAll(home) })
-	toolOutput(t, home, "install", binary, ".")
-	cmd := exec.Command("/bin/sh", "-ec", "./forge init new; cd new; ../forge build //livecd:nccl")
-	cmd.Dir, cmd.Env = home, []string{"HOME=" + home, "PATH=", "FORGE_MIRROR_DEBIAN_SNAPSHOT=file:///nonexistent"}
+	toolOutput(t, home, "install", "-D", binary, "bin/forge")
+	dir := home + "/new"
+	check(t, os.Mkdir(dir, 0o755))
+	cmd := exec.Command("/bin/sh", "-ec", script)
+	path := strings.Join(append([]string{home + "/bin"}, tools...), ":")
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + home, "PATH=" + path, "FORGE_MIRROR_DEBIAN_SNAPSHOT=file:///nonexistent"}
 	if os.Geteuid() == 0 {
-		const nobody = 65534
-		check(t, os.Chown(home, nobody, nobody))
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		user := ordinaryUser(t, 0)
+		toolOutput(t, home, "chown", "-R", fmt.Sprint(user.Uid, ":", user.Gid), ".")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: user}
 	}
 	if o := finish(t, cmd); o.code != 0 {
-		t.Fatal(o.stderr)
+		t.Fatalf("%s\n%s%s", script, o.stdout, o.stderr)
 	}
-	if got := digestOfFile(t, home+"/new/"+realLibrary).Digest.Hex(); got != realLibrarySHA256 {
+	return dir
+}
+
+// startWithNCCL follows the README's first start, which needs no other program.
+func startWithNCCL(t *testing.T, binary string) {
+	dir := asNewcomer(t, binary, "forge init; forge build //livecd:nccl")
+	if got := digestOfFile(t, dir+"/"+realLibrary).Digest.Hex(); got != realLibrarySHA256 {
 		t.Errorf("the library's sha256 is %s", got)
+	}
+}
+
+// startWithImages follows the README's other starts, and has other tools judge what they make.
+func startWithImages(t *testing.T, binary string) {
+	dir := asNewcomer(t, binary, "forge init --for livecd; forge build //livecd:iso", "/usr/bin")
+	listed := toolOutput(t, dir, "xorriso", "-indev", "forge-out/livecd/iso/iso.iso", "-find", "/live")
+	if !strings.Contains(listed, "/live/filesystem.squashfs") {
+		t.Errorf("the ISO holds:\n%s", listed)
+	}
+	dir = asNewcomer(t, binary, "forge init --for container; forge build //container:image", "/usr/bin")
+	config := toolOutput(t, dir, "skopeo", "inspect", "--config", "oci:forge-out/container/image")
+	if !strings.Contains(config, "/bin/bash") {
+		t.Errorf("the image's configuration is:\n%s", config)
 	}
 }
 
@@ -68,7 +93,7 @@ func cloneOfRepository(t *testing.T) *workspace {
 func TestSystemGoInstall(t *testing.T) {
 	bin := t.TempDir()
 	toolOutput(t, cloneOfRepository(t).root, "env", "GOBIN="+bin, "go", "install", "./cmd/forge")
-	firstSteps(t, bin+"/forge")
+	startWithNCCL(t, bin+"/forge")
 }
 
 // TestSystemRelease compiles forge six times from an empty Go cache, and runs all its tests in the sandbox.
@@ -100,5 +125,6 @@ func TestSystemRelease(t *testing.T) {
 		t.Errorf("the man page is:\n%s", page)
 	}
 	toolOutput(t, root, "bash", "-n", "usr/share/bash-completion/completions/forge")
-	firstSteps(t, root+"/usr/bin/forge")
+	startWithNCCL(t, root+"/usr/bin/forge")
+	startWithImages(t, root+"/usr/bin/forge")
 }
