@@ -211,11 +211,12 @@ func (in *inspection) loadLibrary(c consumer, p *ldso.Process) *ldso.Loaded {
 	return self
 }
 
+// A loadKey is what makes two loads the same.
+type loadKey struct{ consumer, found, reason string }
+
 func (in *inspection) addLoad(l *Library, load Load) {
-	isKnown := func(other Load) bool {
-		return other.Consumer == load.Consumer && other.Found == load.Found && other.Reason == load.Reason
-	}
-	if !slices.ContainsFunc(in.report.Loads, isKnown) {
+	if key := (loadKey{load.Consumer, load.Found, load.Reason}); !in.loads[key] {
+		in.loads[key] = true
 		in.report.Loads = append(in.report.Loads, load)
 	}
 	if !slices.Contains(in.used, l) {

@@ -44,6 +44,7 @@ type inspection struct {
 	// used are the copies that some consumer loads; visited are all the objects that one does.
 	used    []*Library
 	visited map[*ldso.Object]bool
+	loads   map[loadKey]bool
 	drivers map[*ldso.Object]ncclinfo.Version
 	// libcudas are those that each copy gets in some process. The zero Component stands for none.
 	libcudas        map[*Library][]Component
@@ -62,7 +63,7 @@ func Inspect(ctx context.Context, s Subject, options Options) (*Report, error) {
 		Subject: s, ctx: ctx, options: options, required: required, arch: required.arch, loader: ldso.New(s.Root),
 		copies: map[*ldso.Object]*Library{}, visited: map[*ldso.Object]bool{},
 		drivers: map[*ldso.Object]ncclinfo.Version{}, libcudas: map[*Library][]Component{}, assumed: map[string]bool{},
-		settings: map[*Library]settings{},
+		settings: map[*Library]settings{}, loads: map[loadKey]bool{},
 		// Scripts get empty lists, not nulls.
 		report: Report{Libraries: []*Library{}, Loads: []Load{}, Driver: []Component{}, Configs: []Config{},
 			Findings: []Finding{}, Warnings: []string{}, Notes: []string{}},

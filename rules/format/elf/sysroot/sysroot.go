@@ -44,6 +44,8 @@ type File interface {
 type Root struct {
 	FS
 	seen map[string]lookup
+	// deadEnds are the names that lead nowhere. The loader tries the same ones for every program.
+	deadEnds map[string]deadEnd
 }
 
 type lookup struct {
@@ -51,8 +53,25 @@ type lookup struct {
 	err   error
 }
 
+type deadEnd struct {
+	at  string
+	err error
+}
+
 // New returns the root whose files are those of fsys.
-func New(fsys FS) *Root { return &Root{FS: fsys, seen: map[string]lookup{}} }
+func New(fsys FS) *Root {
+	return &Root{FS: fsys, seen: map[string]lookup{}, deadEnds: map[string]deadEnd{}}
+}
+
+// lstat is Lstat, remembered.
+func (r *Root) lstat(path string) lookup {
+	found, ok := r.seen[path]
+	if !ok {
+		found.entry, found.err = r.Lstat(path)
+		r.seen[path] = found
+	}
+	return found
+}
 
 // maxLinks is Linux's limit for one path.
 const maxLinks = 40
@@ -62,6 +81,17 @@ const maxLinks = 40
 // path is the one that is missing. Unlike tree.Follow, it cannot pass through a
 // folder that does not exist, and search paths are full of those.
 func (r *Root) Resolve(name string) (string, Entry, error) {
+	if end, ok := r.deadEnds[name]; ok {
+		return end.at, Entry{}, end.err
+	}
+	at, entry, err := r.follow(name)
+	if err != nil {
+		r.deadEnds[name] = deadEnd{at, err}
+	}
+	return at, entry, err
+}
+
+func (r *Root) follow(name string) (string, Entry, error) {
 	at, entry := "/", Entry{Mode: fs.ModeDir}
 	for links := 0; name != ""; {
 		var part string
@@ -73,12 +103,7 @@ func (r *Root) Resolve(name string) (string, Entry, error) {
 			continue
 		}
 		next := path.Join(at, part)
-		found, ok := r.seen[next]
-		if !ok {
-			found.entry, found.err = r.Lstat(next)
-			r.seen[next] = found
-		}
-		switch {
+		switch found := r.lstat(next); {
 		case found.err != nil:
 			return path.Join(next, name), Entry{}, found.err
 		case !found.entry.IsLink():
@@ -109,8 +134,8 @@ func (r *Root) IsLink(name string) bool {
 	if err != nil {
 		return false
 	}
-	entry, err := r.Lstat(path.Join(dir, base))
-	return err == nil && entry.IsLink()
+	found := r.lstat(path.Join(dir, base))
+	return found.err == nil && found.entry.IsLink()
 }
 
 // List returns the entries of the folder that name leads to, or none.
