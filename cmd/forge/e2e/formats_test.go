@@ -47,7 +47,8 @@ func TestWhatTheFirstReleaseStoredStillBuilds(t *testing.T) {
 	verify("the bundle", bundled, "--offline")
 
 	cached := bundled.clone()
-	check(t, os.CopyFS(cached.cache(), os.DirFS(released(t, "cache"))))
+	// Under its own name, the folder would be a cache, and so no source of //:test.
+	check(t, os.CopyFS(cached.cache()+"/v1", os.DirFS(released(t, "cache-v1"))))
 	verify("the cache", cached)
 
 	cached.ok("bundle", "export", "--offline", "//:all", "-o", "again.bundle")

@@ -18,6 +18,7 @@ const lookForGPUs = `echo "$1 sees" $(cat /dev/nvidia[0-9] "$LD_LIBRARY_PATH/lib
 
 func newGPUWorkspace(t *testing.T, m *gputest.Machine) *workspace {
 	needSandbox(t)
+	gputest.NeedSysfs(t)
 	w := newWorkspace(t, map[string]string{"BUILD.star": gpuTargets, "look.sh": lookForGPUs})
 	w.env = append(w.env, "FORGE_GPU_ROOT="+m.Root)
 	return w

@@ -98,6 +98,7 @@ func surroundings(t *testing.T) string {
 
 // The results of commands outlive an upgrade, which is only right while commands are run in the same way.
 func TestContractChangesWithWhatCommandsSee(t *testing.T) {
+	gputest.NeedSysfs(t)
 	const record = "testdata/contract.txt"
 	got := surroundings(t)
 	if want, _ := os.ReadFile(record); got != string(want) {

@@ -36,6 +36,13 @@ func New(t testing.TB, version, lib string, models ...string) *Machine {
 	return m
 }
 
+// NeedSysfs skips a test that gives a command GPUs where there is no real /sys to give with them, as in forge's own sandbox.
+func NeedSysfs(t testing.TB) {
+	if _, err := os.Stat("/sys"); err != nil {
+		t.Skip(err)
+	}
+}
+
 // Write makes an executable file.
 func (m *Machine) Write(name, text string) {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(m.Root+name), 0o755), os.WriteFile(m.Root+name, []byte(text), 0o755)); err != nil {
