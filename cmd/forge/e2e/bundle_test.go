@@ -27,7 +27,7 @@ merge(name = "all_of_it", srcs = ["//:nccl", ":note", "overlay", "overlay/link"]
 	check(t, os.Symlink("etc/motd", w.path("app/overlay/link")))
 	const target = "//app:all_of_it"
 	w.fails(0, []string{"wrote b.bundle", "sha256:"}, "bundle", "export", target, "-o", "b.bundle")
-	if _, err := os.Stat(w.path("forge-out")); err == nil {
+	if w.exists("forge-out") {
 		t.Error("the export built something")
 	}
 	want := w.build(target).Targets[target]

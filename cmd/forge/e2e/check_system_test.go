@@ -14,14 +14,14 @@ func withOutdatedNCCL(t *testing.T, targets string) *workspace {
 		t.Skip(err)
 	}
 	w := newExamples(t)
-	mamba := t.TempDir()
-	toolOutput(t, mamba, "micromamba", "create", "-qy", "-r", mamba, "-p", mamba+"/env", "-c", "conda-forge", "--no-deps", "nccl=2.14.3.1")
+	env := t.TempDir() + "/env"
+	installAlone(t, env, "nccl=2.14.3.1")
 	w.write("examples/real/BUILD.star", `
 relocate(name = "outdated", src = "conda", to = "usr/lib")
 relocate(name = "current", src = "//livecd:nccl", to = "usr")
 `+targets)
 	check(t, os.Mkdir(w.path("examples/real/conda"), 0o755))
-	toolOutput(t, w.root, "cp", "-L", mamba+"/env/lib/libnccl.so.2", "examples/real/conda")
+	toolOutput(t, w.root, "cp", "-L", env+"/lib/libnccl.so.2", "examples/real/conda")
 	return w
 }
 
@@ -56,9 +56,7 @@ merge(name = "root_rccl", srcs = [":rccl", "amd"])
 
 // TestSystemCheckRealTorch downloads 800 MB.
 func TestSystemCheckRealTorch(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	w := withOutdatedNCCL(t, `
 debian_repos(name = "debian", suite = "trixie", components = ["main", "contrib"])
 apt_packages(name = "packages", repos = [":debian"], packages = ["libtorch-cuda-2.6"], provided = [

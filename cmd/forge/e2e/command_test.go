@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -105,18 +104,6 @@ func (w *workspace) startUntilWritten(content string) *exec.Cmd {
 		}
 	}
 	return build
-}
-
-func filesHolding(dir, content string) (paths []string) {
-	_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.Type().IsRegular() {
-			if data, _ := os.ReadFile(path); string(data) == content {
-				paths = append(paths, path)
-			}
-		}
-		return nil // files come and go
-	})
-	return paths
 }
 
 func (w *workspace) expectBuilds(want string) {

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -103,16 +102,6 @@ func (w *workspace) stepsOfEnv() string {
 	}
 	slices.Sort(names)
 	return strings.Join(names, ", ")
-}
-
-// hasFiles checks the text of files below a folder of the workspace.
-func (w *workspace) hasFiles(dir string, want map[string]string) {
-	w.t.Helper()
-	for name, content := range want {
-		if got := w.read(dir + "/" + name); got != content {
-			w.t.Errorf("%s is %q, want %q", name, got, content)
-		}
-	}
 }
 
 func TestCondaEnvInstallsAsCondaDoes(t *testing.T) {
@@ -220,7 +209,7 @@ func TestCondaLinkScriptsRunInOrderAndOffline(t *testing.T) {
 	w.build("//:env")
 	w.hasFiles("forge-out/env/opt/env", map[string]string{"share/list": "start\nz 7 /opt/env\na\n", "new/file": "made\n"})
 	for _, name := range []string{"share/gone", ".messages.txt"} {
-		if _, err := os.Stat(w.path("forge-out/env/opt/env/" + name)); err == nil {
+		if w.exists("forge-out/env/opt/env/" + name) {
 			t.Errorf("%s is still there", name)
 		}
 	}

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -62,9 +61,7 @@ squashfs(name = "sqsh", src = ":image")
 `
 
 func TestSystemContainer(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("mmdebstrap and podman are run as root")
-	}
+	needRoot(t, "for mmdebstrap and podman")
 	a := newAccount(t, 0)
 	registry := startDockerRegistry(t, a.workspace)
 	build := fmt.Sprintf(containerBuild, registry+"/base:1", publishDebian(t, registry+"/base:1"))
@@ -110,9 +107,7 @@ func TestSystemContainer(t *testing.T) {
 		}
 	})
 	t.Run("another user gets the same digest", func(t *testing.T) {
-		if !long() {
-			t.Skip("set FORGE_TEST_LONG=1")
-		}
+		needLong(t)
 		b := newAccount(t, 1)
 		b.umask = "077"
 		b.write("examples/c/BUILD.star", build)
@@ -126,9 +121,7 @@ func TestSystemContainer(t *testing.T) {
 
 // TestSystemCuPyExample downloads 1.7 GB.
 func TestSystemCuPyExample(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	a := newAccount(t, 0)
 	a.forge(t, 0, nil, "lock", "//container:image")
 	a.forge(t, 0, nil, "test", "//container:test", "//container:check")

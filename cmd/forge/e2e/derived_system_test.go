@@ -21,9 +21,7 @@ mkinitramfs -o /tmp/initrd $v; cmp /tmp/initrd /initrd.img
 `
 
 func TestSystemInitramfsFollowsItsInputs(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	w := newWorkspace(t, map[string]string{"overlay/etc/modprobe.d/a.conf": "blacklist nouveau\n"})
 	for _, c := range []struct {
 		packages string
@@ -58,9 +56,7 @@ touch $@
 `
 
 func TestSystemRootRecordsNoTimes(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	w := newWorkspace(t, map[string]string{"BUILD.star": timesBuild, "old/app.py": "n = 1\n", "new/app.py": "n = 2\n"})
 	w.ok("lock")
 	w.build(":judged")

@@ -28,12 +28,6 @@ func (w *workspace) withClients(folders ...string) {
 // withoutClients leaves forge no solver. Its downloads must be cached or local.
 func (w *workspace) withoutClients() { w.env = append(w.env, "PATH=") }
 
-func fromCondaForge(t *testing.T, packages ...string) (bin string) {
-	prefix := t.TempDir() + "/env"
-	toolOutput(t, ".", "micromamba", append([]string{"create", "-qy", "-p", prefix, "-c", "conda-forge"}, packages...)...)
-	return prefix + "/bin"
-}
-
 // installedFiles describes each path below dir but for bytecode and those that are ignored.
 func installedFiles(t *testing.T, dir string, ignored func(name string) bool) map[string]string {
 	files := map[string]string{}
@@ -93,7 +87,7 @@ func TestSystemCondaEnvEqualsMicromambas(t *testing.T) {
 		// Hard links, Perl's text files, and a post-link script that writes a file.
 		"tools": {"git", "gdk-pixbuf"},
 	}
-	if os.Getenv("FORGE_TEST_LONG") != "" {
+	if long() {
 		environments["cupy"] = []string{"python=3.12", "pip", "cupy", "nccl", "cuda-version=12"}
 		environments["older"] = []string{"python=3.10", "pip"}
 		environments["threads"] = []string{"python-freethreading=3.14", "pip"}
@@ -134,9 +128,7 @@ func TestSystemCondaEnvEqualsMicromambas(t *testing.T) {
 
 // TestSystemToolchainOfTheManual compiles against NCCL and CUDA as docs/environments.md does.
 func TestSystemToolchainOfTheManual(t *testing.T) {
-	if os.Getenv("FORGE_TEST_LONG") == "" {
-		t.Skip("downloads 1 GB; set FORGE_TEST_LONG=1")
-	}
+	needLong(t) // it downloads 1 GB
 	needSandbox(t)
 	w := newExamples(t)
 	w.withClients()
@@ -181,7 +173,7 @@ func servePrivately(t *testing.T, dir string) string {
 	return strings.Replace(server.URL, "://", "://me:hunter2@", 1)
 }
 
-func (w *workspace) locks(want ...string) {
+func (w *workspace) lockHolds(want ...string) {
 	w.t.Helper()
 	text := w.read("forge.lock")
 	for _, part := range want {
@@ -193,7 +185,7 @@ func (w *workspace) locks(want ...string) {
 
 func TestSystemCondaSolvers(t *testing.T) {
 	clients := []string{"micromamba"}
-	if os.Getenv("FORGE_TEST_LONG") != "" {
+	if long() {
 		clients = append(clients, "conda", "pixi")
 	}
 	for _, client := range clients {
@@ -219,10 +211,10 @@ func TestSystemCondaSolvers(t *testing.T) {
 			before := w.read("forge.lock")
 			declare(`packages = ["nccl", "zlib", "gpu"]`)
 			w.fails(1, []string{client + " cannot solve", "__cuda", "the attributes cuda and glibc"}, "lock")
-			w.locks(before)
+			w.lockHolds(before)
 			declare(`packages = ["nccl", "zlib", "gpu"], cuda = "12.9"`)
 			w.ok("lock")
-			w.locks("/gpu-1-", "/nccl-1-", "/gcc-1-", "/zlib-1-")
+			w.lockHolds("/gpu-1-", "/nccl-1-", "/gcc-1-", "/zlib-1-")
 			w.ok("lock", "--update", "nccl")
 			w.withoutClients()
 			w.build("//:env")
@@ -266,7 +258,7 @@ genrule(name = "run", outs = ["o"], cmd = "Demo >$@", root = ":root", toolchain 
 		w.write("index/"+project+"/"+filepath.Base(file), w.read(strings.TrimPrefix(file, w.root)))
 	}
 	w.ok("lock")
-	w.locks("for cp311 x86_64", "/wheel-", "/setuptools-")
+	w.lockHolds("for cp311 x86_64", "/wheel-", "/setuptools-")
 	w.build("//:env", "//:run")
 	w.hasFiles("forge-out/run", map[string]string{"o": "demo\n"})
 	w.ok("verify", "//:env")
@@ -318,7 +310,7 @@ genrule(name = "run", outs = ["o"], cmd = "/opt/env/bin/Demo >$@", root = ":syst
 		if o := w.fails(1, want, "lock"); strings.Contains(o.stderr, "hunter2") {
 			t.Error(o.stderr)
 		}
-		w.locks(before)
+		w.lockHolds(before)
 	}
 
 	t.Log("a wheel of the user's has its dependencies locked, and only an update moves a version")
@@ -329,9 +321,9 @@ genrule(name = "run", outs = ["o"], cmd = "/opt/env/bin/Demo >$@", root = ":syst
 	w.write(app.fileName(), string(app.bytes()))
 	declare(`packages = ["nccl"], provided = ["torch"], wheels = ["` + app.fileName() + `"]`)
 	w.ok("lock")
-	w.locks("/nccl-1-", "/wheel-")
+	w.lockHolds("/nccl-1-", "/wheel-")
 	w.ok("lock", "--update", "nccl")
-	w.locks("/nccl-2-")
+	w.lockHolds("/nccl-2-")
 	w.build("//:env")
 	app.requires = append(app.requires, "pip")
 	w.write(app.fileName(), string(app.bytes()))

@@ -14,9 +14,7 @@ import (
 
 // smallDisk mounts a file system of its own at dir, and returns a function that changes its flags and size.
 func smallDisk(t *testing.T, dir string) (remount func(flags uintptr, kilobytes int)) {
-	if os.Geteuid() != 0 {
-		t.Skip("mounting needs root")
-	}
+	needRoot(t, "to mount a disk")
 	check(t, os.MkdirAll(dir, 0o755))
 	check(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
 	t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })

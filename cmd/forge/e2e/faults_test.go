@@ -80,7 +80,7 @@ func damageCacheFiles(t *testing.T, f *faulty) {
 			settle()
 			f.recovers("nothing")
 			// First every file, then a random share of them.
-			for _, name := range f.filesIn(dir) {
+			for _, name := range regularFiles(dir) {
 				data, _ := os.ReadFile(name)
 				if len(data) == 0 || round >= len(damages) && f.rand.IntN(3) > 0 {
 					continue
@@ -93,7 +93,7 @@ func damageCacheFiles(t *testing.T, f *faulty) {
 			}
 			// Only a step that runs reads the scenario's own parts, so half the steps lose their records.
 			if len(f.parts) > 0 {
-				for _, name := range f.filesIn(f.cache() + "/v1/steps") {
+				for _, name := range regularFiles(f.cache() + "/v1/steps") {
 					if f.rand.IntN(2) == 0 {
 						check(t, os.Remove(name))
 					}

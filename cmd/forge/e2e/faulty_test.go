@@ -3,13 +3,12 @@ package e2e
 import (
 	"bytes"
 	"fmt"
-	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -70,7 +69,7 @@ func newFaulty(t *testing.T, s scenario) *faulty {
 		}
 		f.clean = append(f.clean, clean.snapshot())
 		for _, part := range s.parts {
-			if len(f.filesIn(clean.cache()+"/v1/"+part)) == 0 {
+			if len(regularFiles(clean.cache()+"/v1/"+part)) == 0 {
 				t.Fatalf("the build leaves the cache's %s empty", part)
 			}
 		}
@@ -119,8 +118,14 @@ func declareImage(t *testing.T, w *workspace) {
 	w.write("pylock.toml", fmt.Sprintf("lock-version = '1.0'\n[[packages]]\nname = 'demo'\nwheels = [{url = %q, hashes = {sha256 = %q}}]",
 		server.URL+"/"+wheel.fileName(), hexOf(wheel.bytes())))
 
+	lower, shell := []at.Member{at.File("deleted", "")}, machinesPrograms(t, "/bin/sh")
+	for _, name := range slices.Sorted(maps.Keys(shell)) {
+		file := at.File(name[1:], shell[name])
+		file.Mode = 0o755
+		lower = append(lower, file)
+	}
 	r := newRegistry(t)
-	base := r.publishBase(t, at.Tar(append(machinesShell(t), at.File("deleted", ""))...), at.Tar(at.File(".wh.deleted", ""), at.File("etc/base", "base\n")))
+	base := r.publishBase(t, at.Tar(lower...), at.Tar(at.File(".wh.deleted", ""), at.File("etc/base", "base\n")))
 	w.write("BUILD.star", fmt.Sprintf(`
 conda_env(name = "env", lock = "env.txt", bytecode = False)
 python_env(name = "venv", root = ":env", lock = "pylock.toml", bytecode = False)
@@ -134,20 +139,6 @@ merge(name = "result", srcs = [":image", ":squashfs", ":environments"])
 `, r.host, base))
 }
 
-// machinesShell returns /bin/sh, with the libraries that its loader lists.
-func machinesShell(t *testing.T) (members []at.Member) {
-	sh := exec.Command("/bin/sh")
-	sh.Env = []string{"LD_TRACE_LOADED_OBJECTS=1"}
-	for _, name := range regexp.MustCompile(`/\S+`).FindAllString("/bin/sh\n"+finish(t, sh).stdout, -1) {
-		data, err := os.ReadFile(name)
-		check(t, err)
-		file := at.File(name[1:], data)
-		file.Mode = 0o755
-		members = append(members, file)
-	}
-	return members
-}
-
 func (f *faulty) setState(state int) {
 	f.state = state
 	for i := range 3 {
@@ -157,18 +148,6 @@ func (f *faulty) setState(state int) {
 
 // edit puts the sources in another state.
 func (f *faulty) edit() { f.setState((f.state + 1 + f.rand.IntN(len(f.clean)-1)) % len(f.clean)) }
-
-// filesIn lists the regular files below dir. It leaves out links, since those of a root lead out of it.
-func (f *faulty) filesIn(dir string) (names []string) {
-	f.t.Helper()
-	check(f.t, filepath.WalkDir(dir, func(name string, d fs.DirEntry, err error) error {
-		if err == nil && d.Type().IsRegular() {
-			names = append(names, name)
-		}
-		return err
-	}))
-	return names
-}
 
 // recovers checks that the next build equals a clean one.
 func (f *faulty) recovers(after string) {

@@ -163,8 +163,11 @@ type built struct {
 // build runs forge build --json, which must succeed.
 func (w *workspace) build(args ...string) built {
 	w.t.Helper()
-	var b built
-	check(w.t, json.Unmarshal([]byte(w.ok(append([]string{"build", "--json"}, args...)...).stdout), &b))
+	return decodeBuilt(w.t, w.ok(append([]string{"build", "--json"}, args...)...).stdout)
+}
+
+func decodeBuilt(t testing.TB, answer string) (b built) {
+	check(t, json.Unmarshal([]byte(answer), &b))
 	return b
 }
 

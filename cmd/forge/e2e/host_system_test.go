@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -47,9 +46,7 @@ echo 2 > /usr/lib/libv.so; names library /usr/lib/libv.so; gives library 2
 
 func TestSystemFoldersAreInTheKeyOrHidden(t *testing.T) {
 	needSandbox(t)
-	if os.Geteuid() != 0 {
-		t.Skip("needs root, for overlays in a mount namespace of its own")
-	}
+	needRoot(t, "for overlays in a mount namespace of its own")
 	w := newWorkspace(t, map[string]string{"BUILD.star": `
 def g(name, cmd, *tools):
     genrule(name = name, outs = ["o"], cmd = "(%s) > $@" % cmd, host_tools = list(tools))

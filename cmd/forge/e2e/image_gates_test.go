@@ -19,7 +19,7 @@ func TestTestInChecksMustPass(t *testing.T) {
 sh_test(name = "test", src = "test.sh")
 oci_image(name = "image", root = "files", checks = [":test"])`})
 	w.fails(1, []string{"//:test", "the reason"}, "build", ":image")
-	if _, err := os.Stat(w.path("forge-out/image")); err == nil {
+	if w.exists("forge-out/image") {
 		t.Error("the image was made")
 	}
 	w.write("test.sh", "exit 0")

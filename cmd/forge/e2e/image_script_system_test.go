@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"archive/zip"
-	"bytes"
 	"strings"
 	"testing"
 
@@ -81,14 +79,8 @@ root("hidden", overlays = {"in": "/forge"}, cmd = "true")`)
 
 func testGivenKeys(c rootfsCase) {
 	const key = "-----BEGIN PRIVATE KEY-----\nMADEUP\n-----END PRIVATE KEY-----\n"
-	var wheel bytes.Buffer
-	zipped := zip.NewWriter(&wheel)
-	member, err := zipped.Create("test/test.key")
-	check(c.T, err)
-	_, err = member.Write([]byte(key + strings.Repeat("\n", 1000)))
-	check(c.T, err)
-	check(c.T, zipped.Close())
-	c.write("examples/keys/wheels/all.tar", string(archivetest.Tar(archivetest.File("a.whl", wheel.String()))))
+	wheel := archivetest.Zip(archivetest.File("test/test.key", key+strings.Repeat("\n", 1000)))
+	c.write("examples/keys/wheels/all.tar", string(archivetest.Tar(archivetest.File("a.whl", wheel))))
 	c.write("examples/keys/heredoc.sh", "cat >/etc/own.key <<END\n"+key+"END\n")
 	c.declare(`
 INSTALL = "cd /opt; tar xf all.tar; unzip -q a.whl; rm all.tar a.whl; (echo certificate; cat test/test.key) >bundle.pem"

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,17 +80,8 @@ func wantPeak(t *testing.T, n int, build func(attempt int) (most int)) {
 
 var nestedLogs = []string{"forge-out/a/log", "forge-out/b/log", "forge-out/c/log"}
 
-// newerClients installs make 4.4 and ninja 1.13, and returns their folder.
-func newerClients(t *testing.T) string {
-	prefix := filepath.Join(t.TempDir(), "clients")
-	if out, err := exec.Command("micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", "make=4.4", "ninja=1.13").CombinedOutput(); err != nil {
-		t.Fatalf("micromamba: %v\n%s", err, out)
-	}
-	return prefix + "/bin"
-}
-
 func TestSystemJobserver(t *testing.T) {
-	newer := newerClients(t)
+	newer := fromCondaForge(t, "make=4.4", "ninja=1.13")
 	for _, client := range []struct{ name, cmd, attrs string }{
 		{"make", "make -s", `host_tools = ["/usr/bin/make"]`},
 		{"make 4.4", "make -s", fmt.Sprintf(`host_tools = [%q]`, newer+"/make")},

@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"bytes"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -16,9 +14,7 @@ import (
 )
 
 func TestSystemWaysToBoot(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	ways, err := os.ReadFile("testdata/ways_to_boot.star")
 	check(t, err)
 	a := newAccount(t, 0)
@@ -33,7 +29,7 @@ func TestSystemWaysToBoot(t *testing.T) {
 		a.forge(t, 1, []string{"//wrong:stops failed in", `the console did not show "login"`}, "test", "//wrong:stops")
 	})
 	t.Run("terminal", func(t *testing.T) {
-		a.converse(t, []string{"run", "//livecd:iso"}, [][2]string{
+		a.runOnTerminal(t, []string{"run", "//livecd:iso"}, []turn{
 			{"", "Memory test"}, {"", "root@livecd"}, {"echo $((6*7))nd\n", "42nd"}, {"\x01x", "QEMU: Terminated"},
 		})
 	})
@@ -48,8 +44,8 @@ boot_test(name = "no_entry", iso = ":off_iso", entry = "Of", expect = "login")
 boot_test(name = "stops", iso = ":off_iso", expect = "login")
 `
 
-// converse runs forge on a terminal. In each turn it types the first text, and waits for the second.
-func (a *account) converse(t *testing.T, args []string, turns [][2]string) {
+// runOnTerminal runs forge, which must succeed once the turns are over.
+func (a *account) runOnTerminal(t *testing.T, args []string, turns []turn) {
 	master, terminal, err := sandbox.OpenTerminal()
 	check(t, err)
 	defer master.Close()
@@ -59,16 +55,7 @@ func (a *account) converse(t *testing.T, args []string, turns [][2]string) {
 	check(t, cmd.Start())
 	check(t, terminal.Close())
 	defer time.AfterFunc(20*time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
-	for _, turn := range turns {
-		_, err := io.WriteString(master, turn[0])
-		var seen []byte
-		for b := make([]byte, 1); err == nil && !bytes.HasSuffix(seen, []byte(turn[1])); seen = append(seen, b[0]) {
-			_, err = master.Read(b)
-		}
-		if err != nil {
-			t.Fatalf("after %q: %v, and no %q in %q", turn[0], err, turn[1], seen)
-		}
-	}
+	converse(t, master, turns)
 	check(t, cmd.Wait())
 }
 
@@ -83,9 +70,7 @@ boot_test(name = "untrusted", iso = "//livecd:iso_gpu", firmware = ["secure-boot
 
 // TestSystemGPUImageUnderSecureBoot has DKMS compile Debian's real driver.
 func TestSystemGPUImageUnderSecureBoot(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	a := newAccount(t, 0)
 	key, certificate := newModuleKey(t)
 	a.write("examples/signed/BUILD.star", signedBuild)

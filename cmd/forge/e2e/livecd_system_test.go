@@ -133,7 +133,7 @@ func TestSystemLiveCD(t *testing.T) {
 	})
 
 	t.Run("the ISO's squashfs is the root", func(t *testing.T) {
-		needRoot(t)
+		needRoot(t, "to make devices and give files away")
 		image := filepath.Join(t.TempDir(), "image")
 		toolOutput(t, first.root, "xorriso", "-osirrox", "on", "-indev", "forge-out/server/iso/iso.iso", "-extract", "/live/filesystem.squashfs", image)
 		checkReaders(t, image, treeInFile(t, first.path("forge-out/server/tar/tar.tar")))

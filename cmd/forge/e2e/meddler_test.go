@@ -103,17 +103,6 @@ func (u *meddler) claim(path string) {
 	}
 }
 
-// regularFiles lists the files below dir, if it exists.
-func regularFiles(dir string) (paths []string) {
-	_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.Type().IsRegular() {
-			paths = append(paths, path)
-		}
-		return err
-	})
-	return paths
-}
-
 // meddle makes a few random changes.
 func (u *meddler) meddle() {
 	for range u.rand.IntN(4) {

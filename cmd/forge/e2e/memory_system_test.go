@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"os"
 	"strings"
 	"testing"
 )
@@ -23,9 +22,7 @@ timeout 600 qemu-system-x86_64 -smp 2 -m 1536 -nographic -no-reboot -nic none -k
 `
 
 func TestSystemContainerMemory(t *testing.T) {
-	if os.Getenv("FORGE_TEST_LONG") == "" {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	w := newWorkspace(t, map[string]string{
 		// The sandbox cannot leave the kernel's initial root.
 		"guest/init": `#!/bin/busybox sh

@@ -55,13 +55,9 @@ func (w *workspace) writeAll(dir string, files map[string]string) {
 
 func (w *workspace) wantLibrary(dir, greeting string) {
 	w.t.Helper()
-	for name, want := range map[string]string{
+	w.hasFiles(filepath.Join(dir, "forge-out/x"), map[string]string{
 		"own/tool": "the library's", "computed/tool": "the library's", "mine": "the user's", "hello.txt": greeting, "folder/deep": "deep",
-	} {
-		if got := w.read(filepath.Join(dir, "forge-out/x", name)); got != want {
-			w.t.Errorf("%s holds %q, want %q", name, got, want)
-		}
-	}
+	})
 }
 
 func TestADownloadedModule(t *testing.T) {

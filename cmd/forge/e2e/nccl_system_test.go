@@ -20,18 +20,6 @@ const (
 	realLayout        = "lib/libnccl.so -> libnccl.so.2, lib/libnccl.so.2 -> libnccl.so.2.22.3, lib/libnccl.so.2.22.3"
 )
 
-// toolOutput runs one of the machine's programs in dir, and returns what it prints.
-func toolOutput(t *testing.T, dir, name string, args ...string) string {
-	t.Helper()
-	cmd := exec.Command(name, args...)
-	cmd.Dir = dir
-	o := finish(t, cmd)
-	if o.code != 0 {
-		t.Fatalf("%s: exit code %d\n%s%s", name, o.code, o.stdout, o.stderr)
-	}
-	return o.stdout
-}
-
 // TestSystemRealNCCL builds the example from Debian's mirror.
 func TestSystemRealNCCL(t *testing.T) {
 	const target = "//livecd:nccl"
@@ -95,9 +83,7 @@ func TestSystemWheelIsPlacedAsByPip(t *testing.T) {
 
 // TestSystemRealChannels downloads 700 MB, and needs micromamba.
 func TestSystemRealChannels(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	w := newWorkspace(t, map[string]string{"BUILD.star": `
 nccl(name = "deb", version = "2.22.3-1-1", repo = "mirror://debian/pool/contrib/n/nvidia-nccl", headers = True,
      sha256 = "5d4202de81f28cfc82df989fe9634f941e777e782f69a035bc7db11c8d6062d2",
@@ -110,8 +96,7 @@ nccl(name = "rccl", channel = "rccl", version = "5.4.3-3+b1", repo = "mirror://d
 	w.wantListing("forge-out/rccl", "lib/librccl.so -> librccl.so.1, lib/librccl.so.1 -> librccl.so.1.0, lib/librccl.so.1.0")
 
 	for _, version := range []string{"2.14.3", "2.32.3"} { // a .tar.bz2 and a .conda
-		mamba := t.TempDir()
-		toolOutput(t, mamba, "micromamba", "create", "-qy", "-r", mamba, "-p", mamba+"/env", "-c", "conda-forge", "--no-deps", "nccl="+version+".1")
+		mamba := installAlone(t, t.TempDir()+"/env", "nccl="+version+".1")
 		file := strings.TrimSpace(toolOutput(t, mamba, "find", mamba+"/pkgs", "-name", "nccl-*.conda", "-o", "-name", "nccl-*.tar.bz2"))
 		build, _, _ := strings.Cut(strings.TrimPrefix(filepath.Base(file), "nccl-"+version+".1-"), ".")
 		w.write("BUILD.star", fmt.Sprintf(`nccl(name = "conda", channel = "conda", version = %q, build = %q, repo = %q)`, version, build, "file://"+filepath.Dir(file)))

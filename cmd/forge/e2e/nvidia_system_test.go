@@ -51,9 +51,7 @@ boot_test(name = "boot_test", iso = "//livecd:iso_nvidia", expect = "libnccl.so.
 // TestSystemNVIDIAImage builds :iso_nvidia from the real Debian 12 and a mock of NVIDIA's repository, whose driver is
 // an empty module that DKMS really compiles.
 func TestSystemNVIDIAImage(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	const driver, source, lib = "580.65.06", "usr/src/nvidia-580.65.06/", "usr/lib/x86_64-linux-gnu/"
 	key := apttest.NewKey()
 	files := apttest.Repo{Key: key, Packages: []apttest.Package{

@@ -71,7 +71,7 @@ oci_image(name = "zstd", root = ":root", compression = "zstd")
 	w.build(":top")
 	root := os.Geteuid() == 0
 	toolOutput(t, w.root, "umoci", "unpack", fmt.Sprint("--rootless=", !root), "--image", "forge-out/top:latest", "bundle")
-	if _, err := os.Lstat(w.path("bundle/rootfs/etc/old")); err == nil || w.read("bundle/rootfs/etc/new") != w.read("new/etc/new") ||
+	if w.exists("bundle/rootfs/etc/old") || w.read("bundle/rootfs/etc/new") != w.read("new/etc/new") ||
 		w.read("bundle/rootfs/etc/more") != "more" || !strings.Contains(w.read("bundle/config.json"), "/opt/bin/su") {
 		t.Error("the unpacked image is not the one that was declared")
 	}

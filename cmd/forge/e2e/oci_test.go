@@ -6,7 +6,6 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -100,7 +99,7 @@ func TestImageNeedsItsChecks(t *testing.T) {
 nccl_check(name = "check", root = "files")
 oci_image(name = "image", root = "files", checks = [":check"])`})
 	w.fails(1, []string{"//:check"}, "build", ":image")
-	if _, err := os.Stat(w.path("forge-out/image")); err == nil {
+	if w.exists("forge-out/image") {
 		t.Error("the image was made")
 	}
 }

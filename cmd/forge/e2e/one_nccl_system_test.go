@@ -26,8 +26,8 @@ func TestSystemOneNCCL(t *testing.T) {
 	w := newExamples(t)
 	w.env = append(os.Environ(), isolation(filepath.Dir(w.root))...)
 	check(t, os.Remove(w.path("forge.lock"))) // mirrors drop what it names
-	mamba, env := t.TempDir(), w.path("examples/one/files/opt/env")
-	toolOutput(t, mamba, "micromamba", "create", "-qy", "-r", mamba, "-p", env, "-c", "conda-forge", "--no-deps", "nccl=2.14.3.1")
+	env := w.path("examples/one/files/opt/env")
+	mamba := installAlone(t, env, "nccl=2.14.3.1")
 	check(t, os.RemoveAll(env+"/lib/libnccl_static.a"))
 	old, err := os.ReadFile(env + "/lib/libnccl.so.2")
 	check(t, err)

@@ -225,7 +225,7 @@ func TestOverlayTakesThePlaceOfAnOlderPackage(t *testing.T) {
 		t.Errorf("the root has\n%s", got)
 	}
 	for _, name := range []string{envSite + "nvidia/nccl/gone", "/opt/env/old"} {
-		if _, err := os.Stat(w.path("forge-out/root" + name)); err == nil {
+		if w.exists("forge-out/root" + name) {
 			t.Errorf("%s is still there", name)
 		}
 	}

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -17,39 +15,6 @@ import (
 	"forge/engine/util/wire"
 	at "forge/rules/format/archive/archivetest"
 )
-
-func decodeBuilt(t testing.TB, answer string) (b built) {
-	check(t, json.Unmarshal([]byte(answer), &b))
-	return b
-}
-
-// describeFolder says what each path below dir is.
-func describeFolder(t testing.TB, dir string) map[string]string {
-	t.Helper()
-	found := map[string]string{}
-	check(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, d fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		target, _ := os.Readlink(filepath.Join(dir, name))
-		content, _ := os.ReadFile(filepath.Join(dir, name))
-		found[name] = map[fs.FileMode]string{fs.ModeDir: "folder", fs.ModeSymlink: "link to " + target, 0: "file of " + string(content)}[d.Type()]
-		return nil
-	}))
-	return found
-}
-
-func (w *workspace) stat(name string) fs.FileInfo {
-	w.t.Helper()
-	info, err := os.Stat(w.path(name))
-	check(w.t, err)
-	return info
-}
-
-func (w *workspace) exists(name string) bool {
-	_, err := os.Lstat(w.path(name))
-	return err == nil
-}
 
 // quietly runs forge, which must succeed without a warning.
 func (w *workspace) quietly(args ...string) {

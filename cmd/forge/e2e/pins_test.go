@@ -1,13 +1,10 @@
 package e2e
 
 import (
-	"archive/zip"
-	"bytes"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -52,17 +49,9 @@ func TestAnOldChecksumDoesNotAnswerForANewRelease(t *testing.T) {
 
 // publishModule writes a module to the proxy in the workspace's folder, and returns its lines of go.sum.
 func (w *workspace) publishModule(folder, path, source string) string {
-	files := map[string]string{path + "@v1.0.0/go.mod": "module " + path + "\n", path + "@v1.0.0/a.go": source}
-	var archive bytes.Buffer
-	z := zip.NewWriter(&archive)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		member, err := z.Create(name)
-		check(w.t, err)
-		fmt.Fprint(member, files[name])
-	}
-	check(w.t, z.Close())
+	archive := at.Zip(at.File(path+"@v1.0.0/a.go", source), at.File(path+"@v1.0.0/go.mod", "module "+path+"\n"))
 	stem := folder + "/" + path + "/@v/v1.0.0"
-	w.write(stem+".zip", archive.String())
+	w.write(stem+".zip", string(archive))
 	w.write(stem+".mod", "module "+path+"\n")
 	zipSum, err := dirhash.HashZip(w.path(stem+".zip"), dirhash.Hash1)
 	check(w.t, err)

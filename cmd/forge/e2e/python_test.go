@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -139,7 +138,7 @@ func TestPylockIsReadForTheRootsPython(t *testing.T) {
 	w.declarePython(`lock = "pylock.toml", wheels = ["` + own.fileName() + `"]`)
 	w.build("//:env")
 	w.hasFiles(venvLibrary, map[string]string{"nccl": "own"})
-	if _, err := os.Stat(w.path(venvLibrary + "/nccl-3.dist-info")); err == nil {
+	if w.exists(venvLibrary + "/nccl-3.dist-info") {
 		t.Error("the locked version is there too")
 	}
 }

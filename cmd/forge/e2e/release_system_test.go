@@ -98,9 +98,7 @@ func TestSystemGoInstall(t *testing.T) {
 
 // TestSystemRelease compiles forge six times from an empty Go cache, and runs all its tests in the sandbox.
 func TestSystemRelease(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	w := cloneOfRepository(t)
 	w.ok("verify", "//:forge", "//livecd:nccl", "//:release")
 	w.ok("build", "--offline", "//:release")

@@ -76,9 +76,7 @@ func TestSystemSharedNCCL(t *testing.T) {
 
 // TestSystemISOFromABundleAndACache builds the image once, for both of its proofs. It needs root.
 func TestSystemISOFromABundleAndACache(t *testing.T) {
-	if !long() {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	const target = "//livecd:iso"
 	online := newExamples(t)
 	t.Log(online.ok("bundle", "export", target, "-o", "iso.bundle").stderr)

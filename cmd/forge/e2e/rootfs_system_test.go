@@ -299,9 +299,7 @@ live_iso(name = "iso", root = ":kernel", tools = "//livecd:tools", files = {":in
 }
 
 func testLargeSquashfs(c rootfsCase) {
-	if !long() {
-		c.Skip("needs 21 GB of disk; set FORGE_TEST_LONG=1")
-	}
+	needLong(c.T) // it needs 21 GB of disk
 	const maker = "yes 0123456789 | head -c 4300000000"
 	c.declare(fakeKernel + `
 genrule(name = "big", outs = ["big"], cmd = "(` + maker + ` || true) >$@")

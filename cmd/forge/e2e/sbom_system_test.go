@@ -42,7 +42,7 @@ func TestSystemSBOMOfMixedRootIsValid(t *testing.T) {
 func checkRealSBOM(t *testing.T, file string) {
 	scratch := t.TempDir()
 	checkSchema(t, file)
-	toolOutput(t, scratch, "micromamba", "create", "-qy", "-r", scratch, "-p", scratch+"/env", "-c", "conda-forge", "--no-deps", "trivy=0.70.0")
+	installAlone(t, scratch+"/env", "trivy=0.70.0")
 	// In a network namespace of its own, Trivy reaches no server.
 	answer := toolOutput(t, scratch, "unshare", "-rn", scratch+"/env/bin/trivy", "sbom", "--quiet", "--cache-dir", scratch, "--scanners", "license",
 		"--offline-scan", "--disable-telemetry", "--skip-version-check", "--list-all-pkgs", "--format", "json", file)

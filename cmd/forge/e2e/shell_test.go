@@ -5,8 +5,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -26,20 +24,7 @@ oci_image(name = "image", root = "root", env = {"A": "image", "B": "image", "HOM
 rootfs(name = "on_image", base = ":image")
 [sh_test(name = "in_" + root, src = "show.sh", root = ":" + root, env = {"B": "own"}, args = ["first"]) for root in ["image", "on_image"]]
 `})
-	for _, name := range []string{"bash", "cat", "sleep", "stty"} {
-		program, err := exec.LookPath(name)
-		check(t, err)
-		libraries, err := exec.Command("ldd", program).Output()
-		if err != nil {
-			t.Skip("no ldd")
-		}
-		for _, file := range append(regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1), program) {
-			data, err := os.ReadFile(file)
-			check(t, err)
-			w.write("root"+file, string(data))
-			check(t, os.Chmod(w.path("root"+file), 0o755))
-		}
-	}
+	check(t, machinesPrograms(t, "bash", "cat", "sleep", "stty").Write(w.path("root")))
 	return w
 }
 
@@ -95,6 +80,22 @@ func TestShellEntersEveryFormOfRoot(t *testing.T) {
 	}
 }
 
+// A turn is what a user types, and what the user then waits for.
+type turn struct{ typed, awaited string }
+
+func converse(t *testing.T, terminal io.ReadWriter, turns []turn) {
+	for _, turn := range turns {
+		_, err := io.WriteString(terminal, turn.typed)
+		var seen []byte
+		for b := make([]byte, 1); err == nil && !bytes.HasSuffix(seen, []byte(turn.awaited)); seen = append(seen, b[0]) {
+			_, err = terminal.Read(b)
+		}
+		if err != nil {
+			t.Fatalf("after %q: %v, and no %q in %q", turn.typed, err, turn.awaited, seen)
+		}
+	}
+}
+
 func TestShellHasATerminalOfItsOwn(t *testing.T) {
 	t.Parallel()
 	w := newShellWorkspace(t)
@@ -110,18 +111,9 @@ func TestShellHasATerminalOfItsOwn(t *testing.T) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
 	check(t, cmd.Start())
 	defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill(); terminal.Close() }).Stop()
-	for _, turn := range [][2]string{
+	converse(t, master, []turn{
 		{"", "ready>"}, {"stty size\n", "33 111"}, {"bash -c 'echo $((6*7)); exec sleep 100'\n", "42"}, {"\x03", "ready>"}, {"echo $?; exit 3\n", "130"},
-	} {
-		_, err := io.WriteString(master, turn[0])
-		var seen []byte
-		for b := make([]byte, 1); err == nil && !bytes.Contains(seen, []byte(turn[1])); seen = append(seen, b[0]) {
-			_, err = master.Read(b)
-		}
-		if err != nil {
-			t.Fatalf("after %q: %v, and no %q in %q", turn[0], err, turn[1], seen)
-		}
-	}
+	})
 	_ = cmd.Wait()
 	if after, _ := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS); cmd.ProcessState.ExitCode() != 3 || *after != *before {
 		t.Errorf("%v; the terminal was %v and is %v", cmd.ProcessState, before, after)

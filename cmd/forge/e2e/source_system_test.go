@@ -90,9 +90,7 @@ func TestSystemNCCLFromSource(t *testing.T) {
 // TestSystemObjectsAreThoseOfPlainMake compiles NCCL by make alone, with the same flags at the same path. Equal bytes
 // show that no step was kept from a file that its compiler would have read.
 func TestSystemObjectsAreThoseOfPlainMake(t *testing.T) {
-	if os.Getenv("FORGE_TEST_LONG") == "" {
-		t.Skip("set FORGE_TEST_LONG=1")
-	}
+	needLong(t)
 	w := newSourceExample(t)
 	w.write("examples/nccl-source/tool.sh", `#!/bin/bash
 output=$(sed -n 's|.* -o /forge/work/nccl/\([^ ]*\).*|\1|p' <<<"$*") hide=-ffile-prefix-map=/forge/work/nccl=.

@@ -22,12 +22,6 @@ import (
 	"forge/rules/format/squashfs/squashfstest"
 )
 
-func needRoot(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("only root can make devices and give files away")
-	}
-}
-
 // treeInFile returns what forge reads from an archive, a squashfs or an ISO.
 func treeInFile(t *testing.T, name string) *tree.Tree {
 	t.Helper()
@@ -83,7 +77,7 @@ func writeSquashfs(t *testing.T, s *store.Store, files *tree.Tree, format squash
 var defaultSquashfs = squashfs.Format{Compression: squashfs.Zstd, Level: 3, BlockSize: 1 << 20}
 
 func TestSystemSquashfsOfRandomTrees(t *testing.T) {
-	needRoot(t)
+	needRoot(t, "to make devices and give files away")
 	for seed, format := range []squashfs.Format{
 		defaultSquashfs,
 		{Compression: squashfs.Zstd, Level: 19, BlockSize: 4 << 10},
@@ -104,7 +98,7 @@ func TestSystemSquashfsOfRandomTrees(t *testing.T) {
 }
 
 func TestSystemSquashfsOfALargeFolder(t *testing.T) {
-	needRoot(t)
+	needRoot(t, "to make devices and give files away")
 	s, b := squashfstest.NewStore(t), tree.NewBuilder()
 	content, err := s.PutBytes([]byte("the same"))
 	check(t, err)
@@ -115,7 +109,7 @@ func TestSystemSquashfsOfALargeFolder(t *testing.T) {
 	}
 	files := b.Tree()
 	image := writeSquashfs(t, s, files, defaultSquashfs)
-	if os.Getenv("FORGE_TEST_LONG") != "" {
+	if long() {
 		checkReaders(t, image, files)
 		return
 	}
@@ -132,10 +126,8 @@ func TestSystemSquashfsOfALargeFolder(t *testing.T) {
 }
 
 func TestSystemSquashfsOfASparseFileOver4GiB(t *testing.T) {
-	needRoot(t)
-	if os.Getenv("FORGE_TEST_LONG") == "" {
-		t.Skip("needs FORGE_TEST_LONG=1")
-	}
+	needRoot(t, "to make devices and give files away")
+	needLong(t)
 	const size = 4<<30 + 12345
 	s := squashfstest.NewStore(t)
 	f, err := os.Create(s.TempPath())
@@ -164,7 +156,7 @@ func TestSystemSquashfsOfASparseFileOver4GiB(t *testing.T) {
 }
 
 func TestSystemReadsWhatMksquashfsMakes(t *testing.T) {
-	needRoot(t)
+	needRoot(t, "to make devices and give files away")
 	s := squashfstest.NewStore(t)
 	files := squashfstest.RandomTree(t, s, 7, 300, 32<<10)
 	dir := unsquashed(t, writeSquashfs(t, s, files, defaultSquashfs))
@@ -198,7 +190,7 @@ func asOnAMedium(t *testing.T, files *tree.Tree) *tree.Tree {
 }
 
 func TestSystemISOBesideXorriso(t *testing.T) {
-	needRoot(t)
+	needRoot(t, "to make devices and give files away")
 	s, dir := squashfstest.NewStore(t), t.TempDir()
 	b := squashfstest.RandomTree(t, s, 9, 500, 2048).Edit()
 	check(t, b.Put(tree.NewDir("1/2/3/4/5/6/7/8/9/10")))
@@ -223,7 +215,7 @@ func TestSystemISOBesideXorriso(t *testing.T) {
 
 // The ISOs are as live-build makes them, and as forge 0.1.0 did, with a squashfs for each layer.
 func TestSystemOpensTheRootOfALiveISO(t *testing.T) {
-	needRoot(t)
+	needRoot(t, "to make devices and give files away")
 	w := newWorkspace(t, map[string]string{
 		"root/etc/motd": "hello\n", "root/etc/old": "", "upper/etc/new": "new\n", "one/boot/grub/grub.cfg": "menu\n",
 		"BUILD.star": `workspace(name = "w")
@@ -244,7 +236,7 @@ squashfs(name = "again", src = "one.iso")`,
 	if got := w.fails(1, nil, "diff", "one.iso", "other.iso").stdout; !strings.HasPrefix(got, "(medium)/boot/grub/grub.cfg: ") {
 		t.Errorf("the ISOs differ by:\n%s", got)
 	}
-	if _, err := os.Lstat(w.path("forge-out/more/etc/old")); err == nil || w.read("forge-out/more/etc/new") != "new\n" {
+	if w.exists("forge-out/more/etc/old") || w.read("forge-out/more/etc/new") != "new\n" {
 		t.Error("the layers were not stacked")
 	}
 }

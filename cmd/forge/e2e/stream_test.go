@@ -5,7 +5,6 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
-	"io/fs"
 	"log"
 	"maps"
 	"math/rand/v2"
@@ -68,17 +67,6 @@ func streamedPackages(random *rand.ChaCha8) (packages map[string][]byte, a, b []
 
 func unpackOf(address string, content []byte) string {
 	return fmt.Sprintf("http_file(name = 'p', urls = [%q], sha256 = %q)\nunpack(name = 'x', src = ':p')", address, hexOf(content))
-}
-
-// hasFileLike reports whether any file below dir starts as content does.
-func hasFileLike(dir string, content []byte) (found bool) {
-	_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
-		if data, _ := os.ReadFile(path); bytes.HasPrefix(data, content[:64]) {
-			found = true
-		}
-		return nil // files come and go
-	})
-	return found
 }
 
 func soonHasFileLike(dir string, content []byte) bool {

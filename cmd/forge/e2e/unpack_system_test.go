@@ -64,9 +64,7 @@ func treeOnDisk(t *testing.T, root string) *tree.Tree {
 }
 
 func TestSystemRealPackagesUnpackAsByDpkg(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("dpkg-deb keeps owners only for root")
-	}
+	needRoot(t, "for dpkg-deb to keep owners")
 	const count = 200
 	w := newWorkspace(t, map[string]string{"BUILD.star": `[unpack(name = "p" + f[:-4], src = f) for f in glob(["*.deb"])]`})
 	downloads := t.TempDir()

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"forge/engine/sandbox/gpu/gputest"
 	"forge/engine/store/stamp"
@@ -103,7 +104,7 @@ func TestGPUIsLentToOneCommandAtATime(t *testing.T) {
 		t.Fatal(err, first, second)
 	}
 	first.Release()
-	ctx, cancel := context.WithTimeout(t.Context(), 20e6)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	if _, err := pool.Acquire(ctx, files, 2); !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("with one GPU busy: %v", err)
