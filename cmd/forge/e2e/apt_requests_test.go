@@ -113,3 +113,12 @@ func TestNVIDIADriverIsLockedAtOneVersion(t *testing.T) {
 	w.declare(wants(`["libcuda1=620.10-1", "nvidia-fabricmanager=590.60-1"]`))
 	w.fails(0, []string{"warning", "620.10 and 590.60"}, "lock")
 }
+
+// imageToolsIndex has the packages that image_tools asks for.
+const imageToolsIndex = "busybox 1\ndash 1\ngrub-common 1\ngrub-efi-amd64-signed 1\ngrub-pc-bin 1\nmtools 1\nshim-signed 1\n" +
+	"e2fsprogs 1\nipxe 1\novmf 1\nqemu-system-x86 1\n"
+
+func TestLockTellsTheSetsOfOneTargetApart(t *testing.T) {
+	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages(imageToolsIndex)}, `image_tools(name = "tools", repos = [":repo"])`)
+	w.fails(0, []string{"//:tools: locked 7 packages for its makers\n", "//:tools: locked 5 packages for its emulator\n"}, "lock")
+}

@@ -100,8 +100,7 @@ func TestEveryRuleObeysNoRemoteCache(t *testing.T) {
 			targets += fmt.Sprintf("reader(name = 'private_reader_%[1]s_%[2]s', dep = ':private_%[1]s_%[2]s')\n", name, tag)
 		}
 	}
-	tools := "busybox dash grub-common grub-efi-amd64-signed grub-pc-bin mtools shim-signed e2fsprogs ipxe ovmf qemu-system-x86 "
-	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages(strings.ReplaceAll(tools, " ", " 1\n") + "nvidia-driver-cuda 590.1")}, targets)
+	w := newAptWorkspace(t, apttest.Repo{Packages: apttest.Packages(imageToolsIndex + "nvidia-driver-cuda 590.1")}, targets)
 	w.write("f", "")
 	w.write("explicit.txt", "@EXPLICIT\nfile:///noarch/python-3-0.conda#"+strings.Repeat("0", 64))
 	w.ok("lock")

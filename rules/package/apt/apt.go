@@ -119,6 +119,7 @@ func DeclarePart(c *rule.Context, part string, req Request) (Packages, error) {
 	if err != nil {
 		return Packages{}, err
 	}
+	p.Part = part
 	return p.declare(c)
 }
 

@@ -27,6 +27,8 @@ type pin struct {
 	Exclude, Replace      []string
 	// Driver is the branch or version of NVIDIA's driver to keep to, if any.
 	Driver string
+	// Part names the set, if its target locks several.
+	Part string
 
 	// Base is the label of the base, if there is one, and Status yields its package database.
 	Base   string
@@ -138,8 +140,11 @@ func (p pin) Resolve(ctx context.Context, x *step.Exec, old lock.Entry, update [
 			return nil, err
 		}
 	}
-	lines := slices.Concat([]string{"locked " + report.Count(len(sol.Choices), "package")},
-		moves(before, sol.Choices), sys.moves(sol.Choices), heldBack(offered, sol.Choices, updated))
+	heading := "locked " + report.Count(len(sol.Choices), "package")
+	if p.Part != "" {
+		heading += " for its " + p.Part
+	}
+	lines := slices.Concat([]string{heading}, moves(before, sol.Choices), sys.moves(sol.Choices), heldBack(offered, sol.Choices, updated))
 	fmt.Fprintln(x.Log, strings.Join(lines, "\n  "))
 	return p.encode(&answer{*sol, matched, replaces}), nil
 }
