@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"forge/rules/format/modsign"
 )
@@ -20,7 +21,7 @@ import (
 func newModuleKey(t *testing.T) (key, certificate string) {
 	private, err := rsa.GenerateKey(rand.Reader, 2048)
 	check(t, err)
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Test modules"}}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Test modules"}, NotBefore: time.Now(), NotAfter: time.Now().AddDate(100, 0, 0)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
 	check(t, err)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(private)})),

@@ -78,5 +78,9 @@ func ParseCertificate(data []byte) (*x509.Certificate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("is not a certificate: %w", err)
 	}
+	// The kernel's x509_decode_time takes no earlier year.
+	if year := min(certificate.NotBefore.Year(), certificate.NotAfter.Year()); year < 1970 {
+		return nil, fmt.Errorf("has a date in the year %d, and Linux loads no certificate with one before 1970; make it again with `openssl req -x509`", year)
+	}
 	return certificate, nil
 }

@@ -9,6 +9,7 @@ import (
 	"encoding/pem"
 	"strings"
 	"testing"
+	"time"
 )
 
 func must[T any](value T, err error) T {
@@ -29,7 +30,11 @@ func fromWindows(text []byte) []byte {
 func TestKeysAndCertificatesAsPeopleSaveThem(t *testing.T) {
 	key := must(rsa.GenerateKey(rand.Reader, 1024))
 	pkcs8 := must(x509.MarshalPKCS8PrivateKey(key))
-	der := must(x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, key.Public(), key))
+	validFor := func(from, to int64) []byte {
+		template := &x509.Certificate{NotBefore: time.Unix(from, 0), NotAfter: time.Unix(to, 0)}
+		return must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
+	}
+	der := validFor(0, 1)
 	keyPEM, certificatePEM := asPEM("PRIVATE KEY", pkcs8), asPEM("CERTIFICATE", der)
 	both := append(bytes.Clone(certificatePEM), keyPEM...)
 
@@ -55,6 +60,7 @@ func TestKeysAndCertificatesAsPeopleSaveThem(t *testing.T) {
 	}
 	for data, want := range map[string]string{
 		string(both): "holds a private key", strings.Repeat(string(certificatePEM), 2): "2 PEM blocks", "": "is not a certificate",
+		string(validFor(-1, 1)): "the year 1969", string(validFor(0, -1)): "the year 1969",
 	} {
 		if _, err := ParseCertificate([]byte(data)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
