@@ -85,7 +85,7 @@ func machinesPrograms(t *testing.T, programs ...string) elftest.Root {
 		traced := exec.Command(name)
 		traced.Env = []string{"LD_TRACE_LOADED_OBJECTS=1"}
 		libraries := regexp.MustCompile(`/\S+`).FindAllString(finish(t, traced).stdout, -1)
-		for _, file := range append(libraries, traced.Path) {
+		for _, file := range append(libraries, name) {
 			data, err := os.ReadFile(file)
 			check(t, err)
 			files[file] = string(data)

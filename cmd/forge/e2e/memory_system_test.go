@@ -16,11 +16,12 @@ mkdir -p guest/bin guest/dev guest/proc guest/sys guest/new
 cp $(find packages -name busybox -type f -perm -100) $(command -v forge) $(command -v make) guest/bin
 ldd guest/bin/forge guest/bin/make | grep -o '[[:space:]]/[^ ]*' | sort -u | xargs cp -L --parents -t guest
 chmod +x guest/init guest/test
-(cd guest && find . | cpio -o -H newc --quiet) >initrd
+(cd guest && find . | bin/busybox cpio -o -H newc) >initrd
 timeout 600 qemu-system-x86_64 -smp 2 -m 1536 -nographic -no-reboot -nic none -kernel packages/boot/vmlinuz-* -initrd initrd \
 	-append 'console=ttyS0 loglevel=0 panic=-1' </dev/null
 `
 
+// TestSystemContainerMemory needs the package qemu-system-x86.
 func TestSystemContainerMemory(t *testing.T) {
 	needLong(t)
 	w := newWorkspace(t, map[string]string{

@@ -96,14 +96,15 @@ nccl(name = "rccl", channel = "rccl", version = "5.4.3-3+b1", repo = "mirror://d
 	w.wantListing("forge-out/rccl", "lib/librccl.so -> librccl.so.1, lib/librccl.so.1 -> librccl.so.1.0, lib/librccl.so.1.0")
 
 	for _, version := range []string{"2.14.3", "2.32.3"} { // a .tar.bz2 and a .conda
-		mamba := installAlone(t, t.TempDir()+"/env", "nccl="+version+".1")
+		env := t.TempDir() + "/env"
+		mamba := installAlone(t, env, "nccl="+version+".1")
 		file := strings.TrimSpace(toolOutput(t, mamba, "find", mamba+"/pkgs", "-name", "nccl-*.conda", "-o", "-name", "nccl-*.tar.bz2"))
 		build, _, _ := strings.Cut(strings.TrimPrefix(filepath.Base(file), "nccl-"+version+".1-"), ".")
 		w.write("BUILD.star", fmt.Sprintf(`nccl(name = "conda", channel = "conda", version = %q, build = %q, repo = %q)`, version, build, "file://"+filepath.Dir(file)))
 		w.ok("lock")
 		w.build("//:conda")
 		w.wantListing("forge-out/conda", strings.ReplaceAll(realLayout, "2.22.3", version))
-		toolOutput(t, w.root, "cmp", "forge-out/conda/lib/libnccl.so", mamba+"/env/lib/libnccl.so")
+		toolOutput(t, w.root, "cmp", "forge-out/conda/lib/libnccl.so", env+"/lib/libnccl.so")
 	}
 }
 

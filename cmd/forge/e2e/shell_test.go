@@ -24,7 +24,7 @@ oci_image(name = "image", root = "root", env = {"A": "image", "B": "image", "HOM
 rootfs(name = "on_image", base = ":image")
 [sh_test(name = "in_" + root, src = "show.sh", root = ":" + root, env = {"B": "own"}, args = ["first"]) for root in ["image", "on_image"]]
 `})
-	check(t, machinesPrograms(t, "bash", "cat", "sleep", "stty").Write(w.path("root")))
+	check(t, machinesPrograms(t, "/bin/bash", "/bin/cat", "/bin/sleep", "/bin/stty").Write(w.path("root")))
 	return w
 }
 

@@ -100,8 +100,7 @@ nvcc:?*) set -- "$@" -Xcompiler $hide --objdir-as-tempdir --frandom-seed=$output
 esac
 PATH=${PATH#*:} exec ${0##*/} "$@"`)
 	w.write("examples/nccl-source/BUILD.star", w.read("examples/nccl-source/BUILD.star")+`
-merge(name = "root", srcs = [":compiler", ":placed"])
-relocate(name = "placed", src = ":cuda", to = "opt/cuda")
+merge(name = "root", srcs = [":compiler", ":cuda"])
 unpack(name = "files", src = ":source", strip_prefix = "nccl-2.22.3-1")
 genrule(name = "plain", srcs = [":files", "patches", "tool.sh"], root = ":root", outs = ["libnccl.so"], cmd = """
     cp -r $(folder :files) nccl; cat $(location patches)/* | patch -sp1 -d nccl
